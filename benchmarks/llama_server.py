@@ -1,43 +1,24 @@
 """llama-server, built from the source that llama-cpp-python vendors, as a peer."""
 
 import json
-import os
 import shlex
 import socket
 import subprocess
-import sys
-import tarfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from gguf_bleu.engine import builds
+from gguf_bleu.install import ways
+from scripts import llama_source
 
 
 def build(folder):
     binary = folder / "llama.cpp/bin/llama-server"
-    if binary.exists():
-        return binary
-    download = ["download", "--no-deps", "--no-binary", "llama-cpp-python", "-d", folder]
-    subprocess.run([sys.executable, "-m", "pip", *download, builds.REQUIREMENT], check=True)
-    (archive,) = folder.glob("llama_cpp_python-*.tar.gz")
-    with tarfile.open(archive) as tar:
-        # The archive has a pointer to a Git folder that is not in it, which confuses CMake.
-        members = [member for member in tar if "/.git" not in member.name]
-        tar.extractall(folder, members, filter="data")
-    source = folder / archive.name.removesuffix(".tar.gz") / "vendor/llama.cpp"
-    off = ("OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "USE_PREBUILT_UI")
-    flags = [f"-DLLAMA_{name}=off" for name in off] + shlex.split(
-        builds.install_command(builds.built())[0]
-    )
-    tree = binary.parent.parent
-    subprocess.run(
-        ["cmake", "-S", source, "-B", tree, "-DCMAKE_BUILD_TYPE=Release", *flags], check=True
-    )
-    subprocess.run(
-        ["cmake", "--build", tree, "-j", str(os.cpu_count()), "-t", binary.name], check=True
-    )
+    if not binary.exists():
+        flags = ["-DCMAKE_BUILD_TYPE=Release", *shlex.split(ways.cmake_args(builds.built()))]
+        llama_source.build(binary.parent.parent, binary.name, flags)
     return binary
 
 

@@ -15,9 +15,10 @@ from gguf_bleu.api.settings import PRESETS
 from gguf_bleu.data.files import read_lines
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.engine import placement
+from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
-from gguf_bleu.engine.work import Part
+from gguf_bleu.engine.work import Lengths, Part
 from gguf_bleu.runs import record, store
 from gguf_bleu.weights import catalogue
 from tests.support import random_models
@@ -57,9 +58,10 @@ def engine():
     """A tiny model with Llama 2's tokenizer runs the plan that 70B gets on a 24 GB GPU."""
     tiny = random_models.build(BUILD / "tiny.gguf", vocab=DATA / "llama2-vocab.gguf")
     job = workloads.task(str(tiny), limit=995).job
-    machine = Machine((Device("GPU", "", 24 << 30, 24 << 30),), 56 << 30, 60 << 30, 2)
+    machine = Machine((Device("CUDA0", "", 24 << 30, 24 << 30),), 56 << 30, 60 << 30, 2)
     shape = catalogue.SEVENTY.shape(catalogue.SEVENTY.size("Q4_K_M"))
-    plan = placement.choose(shape, machine, job.workload, placement.Wishes())
+    lengths = Lengths.of(job.workload, encoder=False)
+    plan = placement.choose(shape, machine, lengths, PlacementOptions()).plan
     plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cell) // 256 * 256)
     lines = [(Part(f"{line}\n"),) for line in read_lines(DATA / "llama2-outputs/llama2-70b.de")]
     with Worker() as worker:

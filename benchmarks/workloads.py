@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_bleu import prompts
+from gguf_bleu.api import fitting
 from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.settings import PRESETS
 from gguf_bleu.api.weights import pull
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.engine import placement
+from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job
+from gguf_bleu.engine.work import Job, Lengths
 from gguf_bleu.weights import model
 from gguf_bleu.weights.sources import Source
 from tests.support import random_models
@@ -40,7 +42,7 @@ def model_file(name):
     if not (path := BUILD / f"7b-shape-{name}.Q4_K_M.gguf").exists():
         size = replace(random_models.LLAMA_7B, layers=name)
         draft = random_models.build(
-            BUILD / "draft", size, vocab=DATA / "llama2-vocab.gguf", q4_k_m=True
+            BUILD / "draft", size, vocab=DATA / "llama2-vocab.gguf", level="Q4_K_M"
         )
         draft.rename(path)
     return path
@@ -73,12 +75,17 @@ def task(name, data=MLQE, limit=200, shots=5, max_tokens=100):
     examples = list(zip(whole.sources[:shots], whole.references[0], strict=False))
     cell = Cell(
         Source(path.stem, None, ()), prompts.Style("auto"), examples, "greedy", PRESETS["greedy"],
-        0, max_tokens, None, placement.Wishes(), whole.part(shots, limit),
+        0, max_tokens, None, PlacementOptions(), whole.part(shots, limit),
     )  # fmt: skip
     loaded = Loaded(cell, model.inspect(path))
     with Worker() as worker:
         workload = loaded.translation_work(worker)
-        plan = placement.choose(loaded.model.shape, worker.machine(), workload, cell.wishes)
+        shape = loaded.shape
+        lengths, simulate = (
+            Lengths.of(workload, shape.encoder),
+            fitting.simulator(worker, path, shape),
+        )
+        plan = placement.choose(shape, worker.machine(), lengths, cell.placement, simulate).plan
     options = data | {"limit": limit, "shots": shots, "preset": "greedy"}
     options |= {"max-tokens": max_tokens} if max_tokens else {}
     texts = ["".join(p.text for p in prompts.fill(loaded.layout, s)) for s in cell.test_set.sources]

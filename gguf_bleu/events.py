@@ -15,7 +15,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Stage:
-    """Progress of one of: data, download, verify, join, convert, quantize, load, likelihood."""
+    """Progress of one of: data, download, verify, join, convert, quantize, check, load, likelihood."""
 
     name: str
     subject: str
@@ -30,6 +30,10 @@ class Translating:
     tokens_per_second: float
     bleu: float | None
     latest: tuple[str, ...]
+    prompts_read: int | None = None
+    """Set while the model reads prompts, and so generates next to nothing."""
+    expected_seconds: float | None = None
+    """The forecast from before the first pass."""
 
 
 @dataclass(frozen=True)

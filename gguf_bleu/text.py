@@ -25,6 +25,16 @@ def size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
+def roughly(seconds: float) -> str:
+    """A duration with no more digits than a forecast deserves."""
+    minutes = seconds / 60
+    if minutes < 90:
+        step = 1 if minutes < 15 else 5
+        return f"roughly {counted(max(1, round(minutes / step) * step), 'minute')}"
+    hours = minutes / 60
+    return f"roughly {round(hours)} hours" if hours < 48 else f"roughly {round(hours / 24)} days"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,53 +1,39 @@
-"""For `make install`: build llama.cpp for this machine's hardware, unless that is done."""
+"""Set up .venv on any system: python -m scripts.install [BACKEND]. `make install` runs this."""
 
 import os
 import subprocess
 import sys
-from importlib import metadata
+import venv
+from pathlib import Path
 
-from gguf_bleu.engine import builds
-
-
-def choose(wanted):
-    """The back end to build, and a line that says why."""
-    if wanted != "auto":
-        if wanted not in builds.BACKENDS:
-            sys.exit(
-                f"BACKEND={wanted} is unknown. Choose from auto, {', '.join(builds.BACKENDS)}."
-            )
-        if toolkit := builds.missing_toolkit(wanted):
-            sys.exit(f"BACKEND={wanted} needs {toolkit}. Install it first.")
-        return wanted, f"BACKEND={wanted}."
-    if not (found := builds.graphics()):
-        return "cpu", "No GPU was found."
-    name, backend = found
-    if toolkit := builds.missing_toolkit(backend):
-        return (
-            "cpu",
-            f"WARNING: {name} stays unused. Install {toolkit}, then run make install again.",
-        )
-    return backend, f"Found {name}."
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+STAMP = VENV / "installed"
+PACKAGE = ["--quiet", "--editable", f"{ROOT}[dev]"]
 
 
-def is_built(backend, wanted):
-    if not builds.libraries() or not builds.REQUIREMENT.endswith(
-        metadata.version("llama-cpp-python")
-    ):
-        return False
-    # A GPU build that was asked for by name outlasts a later plain `make`.
-    return builds.built() == backend or (wanted == "auto" and builds.built() != "cpu")
+def install_here(backend="auto"):
+    from gguf_bleu.engine import builds
+    from gguf_bleu.install import engine
+
+    engine.main(backend, PACKAGE, again=False)
+    inputs = ROOT / "pyproject.toml", ROOT / "gguf_bleu/version.py"
+    if not STAMP.exists() or STAMP.stat().st_mtime < max(map(os.path.getmtime, inputs)):
+        if subprocess.run([*builds.installer(), *PACKAGE]).returncode:
+            sys.exit(1)
+        STAMP.touch()
 
 
-def main(wanted="auto"):
-    backend, reason = choose(wanted)
-    if not is_built(backend, wanted):
-        print(f"{reason} Building llama.cpp for {backend}, which takes some minutes.", flush=True)
-        flags, command = builds.install_command(backend)
-        flags = f"{flags} {os.environ.get('CMAKE_ARGS', '')}"
-        subprocess.run(command, env=os.environ | {"CMAKE_ARGS": flags}, check=True)
-    elif reason.startswith("WARNING") and builds.built() == "cpu":
-        print(reason)
+def main(arguments):
+    if Path(sys.prefix).resolve() == VENV.resolve():
+        return install_here(*arguments)
+    if not PYTHON.exists():
+        if sys.version_info < (3, 11):  # noqa: UP036
+            sys.exit("Python 3.11 or later is needed. With make, name one: PYTHON=python3.12")
+        venv.create(VENV, with_pip=True, symlinks=sys.platform != "win32")
+    return subprocess.run([PYTHON, "-m", "scripts.install", *arguments], cwd=ROOT).returncode
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from gguf_bleu import Error
 from gguf_bleu.api.weights import pull
-from tests.support import random_models
+from gguf_bleu.engine import builds
+from scripts import llama_source
+from tests.support import random_models, stand_in
 from tests.support.hub import Hub
 
 ROOT = Path(__file__).parent.parent
@@ -68,6 +72,27 @@ def real(tmp_path_factory):
         return folder
 
     return get
+
+
+@pytest.fixture(scope="session")
+def stand_in_built():
+    if sys.platform != "linux" or builds.built() != "cpu":
+        pytest.skip("the stand-in GPU needs Linux, and llama.cpp built for the CPU")
+    try:
+        llama_source.fetch()
+    except subprocess.CalledProcessError:
+        pytest.skip("the stand-in GPU needs llama-cpp-python's source from PyPI")
+
+
+@pytest.fixture
+def gpus(stand_in_built, monkeypatch):
+    """Call it with bytes by device name, and workers see those stand-in devices."""
+
+    def provide(mode="sound", **devices):
+        for name, value in stand_in.settings(devices, mode).items():
+            monkeypatch.setenv(name, value)
+
+    return provide
 
 
 @pytest.fixture

@@ -74,6 +74,31 @@ def test_partial_and_full_offload_agree_with_the_cpu(devices, model):
     assert run("auto", fresh=True)[0].translations == offloaded.translations
 
 
+def test_a_real_model_translates_as_on_the_cpu(devices, real):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    options = {"data": "sample", "limit": 4, "shots": 1, "max_tokens": 12, "temperature": 0}
+    cpu, partial, full = (
+        evaluate(name, models_dir=real(name), gpu_layers=layers, **options).runs[0]
+        for layers in (0, 15, "all")
+    )
+    assert cpu.backend == "CPU" != partial.backend == full.backend and all(cpu.translations)
+    for offloaded in (partial, full):
+        pairs = zip(offloaded.translations, cpu.translations, strict=True)
+        assert sum(a == b for a, b in pairs) >= 3  # rounding can tip a near tie
+
+
+def test_lavapipes_faulty_kernels_give_no_score(devices, model, monkeypatch):
+    if "llvmpipe" not in devices[0].description:
+        pytest.skip("needs lavapipe: make test-vulkan")
+    arguments = ["eval", model, "--data", "sample", "--limit", 2, "--max-tokens", 2]
+    commands.run(*arguments)
+    monkeypatch.delenv("GGML_VK_DISABLE_COOPMAT")
+    message = commands.error(*arguments, "--gpu-layers", 2, status=1)
+    assert "computes wrongly" in message and "GGML_VK_DISABLE_COOPMAT=1" in message
+    assert "FAILS its check" in " ".join(commands.run("doctor", status=1)[0].split())
+    assert len(store.paths()) == 1
+
+
 def test_llama_cpp_puts_each_layer_where_the_plan_says(devices, model):
     layers = {device.name: n + 1 for n, device in enumerate(devices[:2])}
     job, log = Job(model, None, engine.plan(4, layers=layers), random_workload(4)), []
@@ -83,5 +108,6 @@ def test_llama_cpp_puts_each_layer_where_the_plan_says(devices, model):
     places = [
         line.split("device ")[1].split(",")[0] for line in lines if "assigned to device" in line
     ]
+    places = places[:5]  # the probe for flash attention loads a simulated model next
     offloaded = [name for name, count in layers.items() for _ in range(count)]
     assert places == ["CPU"] * (5 - len(offloaded)) + offloaded

@@ -1,73 +1,80 @@
-import math
-import re
-import subprocess
+"""Choosing plans for described machines, by the formulas or by scripted figures."""
+
+import struct
 import sys
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gguf_bleu import InputError
 from gguf_bleu.api import fitting
-from gguf_bleu.engine import footprint, placement
-from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import Wishes
-from gguf_bleu.weights import catalogue, model
+from gguf_bleu.engine import footprint, placement, processor
+from gguf_bleu.engine.candidates import PlacementOptions
+from gguf_bleu.engine.machine import Device, Machine
+from gguf_bleu.engine.work import PROTOCOL_LENGTHS
+from gguf_bleu.weights import catalogue
 from gguf_bleu.weights.sources import Source
-from scripts import what_fits
-from tests.conftest import ROOT
-from tests.support import engine, random_models
+from scripts.what_fits import GIB, MACHINES
 
-WORK = placement.typical_workload()
 FAMILIES = (catalogue.SEVEN, catalogue.THIRTEEN, catalogue.SEVENTY)
+SEVEN, THIRTEEN, SEVENTY = (family.shape(family.size("Q4_K_M")) for family in FAMILIES)
 
 
-def shape_of(family, level="Q4_K_M"):
-    return family.shape(family.size(level))
+def choose(shape, machine, *options, simulate=None):
+    return placement.choose(shape, machine, PROTOCOL_LENGTHS, PlacementOptions(*options), simulate)
 
 
-@pytest.mark.parametrize(
-    "name, expected",
-    [
-        ("8 GB GPU", ["full", "partial", None]),
-        ("12 GB GPU", ["full", "full", "partial"]),
-        ("24 GB GPU", ["full", "full", "partial"]),
-        ("2 x 24 GB GPU", ["full", "full", "full"]),
-        ("16 GB Mac", ["full", "full", None]),
-        ("64 GB Mac", ["full", "full", "full"]),
-        ("16 GB laptop", ["cpu", "cpu", None]),
-    ],
-)
-def test_each_size_on_each_machine(name, expected):
-    machine, found = what_fits.MACHINES[name], []
-    for shape in map(shape_of, FAMILIES):
-        plan = placement.choose(shape, machine, WORK, Wishes())
-        offloaded = plan and sum(plan.layers.values())
-        found.append(plan and {0: "cpu", len(shape.weights) + 1: "full"}.get(offloaded, "partial"))
-        if plan:
-            used = footprint.footprint(shape, plan)
-            assert sum(used.values()) > sum(shape.weights) + plan.cells * sum(shape.cell)
-            assert all(used.get(device.name, 0) < device.free for device in machine.devices)
-            shared = sum(used[d.name] for d in machine.devices if d.shared)
-            assert used["host"] + shared <= machine.capacity
-            assert plan.parallel >= 16 or not placement.fits(shape, plan, machine)
-    assert found == expected
+def with_card(name, gibibytes, ram=60):
+    memory = int(gibibytes * GIB)
+    return Machine((Device(name, "", memory, memory),), ram * GIB, ram * GIB, 8)
 
 
 def test_a_partly_offloaded_model_spends_memory_on_few_full_passes():
-    plan = placement.choose(
-        shape_of(catalogue.SEVENTY), what_fits.MACHINES["24 GB GPU"], WORK, Wishes()
-    )
-    assert (plan.parallel, plan.batch, plan.refills) == (255, 2048, True)
-    assert 30 < plan.layers["GPU0"] < 42
+    choice = choose(SEVENTY, MACHINES["24 GB GPU"])
+    assert (choice.plan.parallel, choice.plan.batch, choice.plan.refills) == (255, 2048, True)
+    assert 30 < choice.plan.layers["CUDA0"] < 42 and choice.pinned
+
+
+def test_attention_over_the_whole_cache_makes_waves_smaller():
+    cuda, vulkan, rocm = (choose(SEVEN, with_card(f"{n}0", 24)) for n in ("CUDA", "Vulkan", "ROCm"))
+    assert cuda.plan.parallel == 255 and cuda.footprint.per_sequence
+    assert 32 <= vulkan.plan.parallel == rocm.plan.parallel <= 128
+    assert choose(SEVEN, MACHINES["64 GB Mac"]).plan.parallel <= 64
+
+
+@given(st.sampled_from([SEVEN, THIRTEEN, SEVENTY]), st.floats(1.5, 24), st.integers(4, 64))
+def test_no_gpu_is_left_idle_if_a_plan_that_uses_it_fits(shape, card, ram):
+    machine = with_card("CUDA0", card, ram)
+    if choose(shape, machine, "auto", 32):
+        plan = choose(shape, machine).plan
+        assert plan.layers and (plan.parallel >= 32 or plan.layers["CUDA0"] == shape.layer_count)
+
+
+def test_the_batch_from_which_a_gpu_takes_over_follows_llama_cpps_variable(monkeypatch):
+    choice = choose(SEVENTY, MACHINES["24 GB GPU"], "auto", 16)
+    assert choice.leaves_gpu_idle
+    slow = choice.typical_seconds
+    monkeypatch.setenv("GGML_OP_OFFLOAD_MIN_BATCH", "16")
+    assert not choice.leaves_gpu_idle and choice.typical_seconds < slow
+
+
+def test_only_memory_that_is_free_is_pinned():
+    tight = choose(SEVENTY, MACHINES["12 GB GPU"])
+    assert tight.is_tight and not tight.pinned
+    assert not choose(SEVEN, MACHINES["24 GB GPU"]).pinned
+    assert not choose(SEVENTY, with_card("RPC0", 24)).pinned
 
 
 def test_the_users_choices_are_kept_or_refused():
-    machine, shape = what_fits.MACHINES["8 GB GPU"], shape_of(catalogue.THIRTEEN)
-    plan = placement.choose(shape, machine, WORK, Wishes(10, 7, 3))
-    assert (plan.layers, plan.parallel, plan.threads) == ({"GPU0": 10}, 7, 3)
-    assert placement.choose(shape, machine, WORK, Wishes(0)).layers == {}
+    machine = MACHINES["8 GB GPU"]
+    plan = choose(THIRTEEN, machine, 10, 7, 3).plan
+    assert (plan.layers, plan.parallel, plan.threads) == ({"CUDA0": 10}, 7, 3)
+    assert choose(THIRTEEN, machine, 0).plan.layers == {}
     with pytest.raises(InputError, match="Leave out --gpu-layers"):
-        fitting.plan(Source("m", None, ()), shape, machine, WORK, Wishes("all"))
+        everything = PlacementOptions("all")
+        fitting.plan(Source("m", None, ()), THIRTEEN, machine, PROTOCOL_LENGTHS, everything)
 
 
 @pytest.mark.parametrize(
@@ -79,22 +86,75 @@ def test_the_users_choices_are_kept_or_refused():
     ],
 )
 def test_a_model_that_is_too_large_gets_the_largest_that_fits(machine, name, suggestion):
-    machine = what_fits.MACHINES.get(machine) or Machine((), 38 * 10**9, 38 * 10**9, 8)
+    machine = MACHINES.get(machine) or Machine((), 38 * 10**9, 38 * 10**9, 8)
     with pytest.raises(InputError, match=f"too large.*\nThe largest that fits is {suggestion}"):
-        fitting.plan(
-            Source(name, "Q4_K_M", ()), shape_of(catalogue.SEVENTY), machine, WORK, Wishes()
-        )
+        source = Source(name, "Q4_K_M", ())
+        fitting.plan(source, SEVENTY, machine, PROTOCOL_LENGTHS, PlacementOptions())
 
 
 @pytest.mark.parametrize("name", ["8 GB GPU", "2 x 24 GB GPU", "16 GB Mac", "16 GB laptop"])
 def test_each_step_down_asks_for_less(name):
-    machine, shape = what_fits.MACHINES[name], shape_of(catalogue.SEVEN)
-    plan = placement.choose(shape, machine, WORK, Wishes())
+    choice = choose(SEVEN, MACHINES[name])
     for _ in range(2):
-        failed, machine = plan, placement.smaller(shape, plan, machine)
-        plan = placement.choose(shape, machine, WORK, Wishes())
-        before, after = (footprint.footprint(shape, p) for p in (failed, plan))
-        assert all(after.get(place, 0) < before[place] for place in failed.layers or before)
+        failed, choice = choice, choose(SEVEN, choice.smaller_machine(on_host=False))
+        before, after = failed.footprint.totals, choice.footprint.totals
+        assert all(after.get(place, 0) < before[place] for place in failed.plan.layers or before)
+
+
+def test_a_stored_plan_outlasts_a_busier_desktop_and_a_full_host_is_asked_for_less():
+    choice = choose(SEVENTY, machine := MACHINES["24 GB GPU"])
+    (card,) = machine.devices
+    for taken, fits in ((500_000_000, True), (2_000_000_000, False)):
+        busier = replace(machine, devices=(replace(card, free=card.free - taken),))
+        assert replace(choice, machine=busier).still_fits == fits
+    smaller = choose(SEVENTY, choice.smaller_machine(on_host=True))
+    assert smaller.footprint.totals["host"] < choice.footprint.totals["host"]
+
+
+@given(
+    st.sampled_from([SEVEN, THIRTEEN, SEVENTY]),
+    st.sampled_from(list(MACHINES.values())),
+    st.floats(0.05, 8),
+    st.floats(0.2, 12),
+)
+def test_the_simulated_figure_decides_however_wrong_the_formulas_are(
+    shape, machine, cache, compute
+):
+    asked = []
+
+    def simulate(plan):
+        asked.append(plan)
+        found = footprint.estimate(shape.with_cache_scaled(cache), plan)
+        return replace(found, compute={p: int(n * compute) for p, n in found.compute.items()})
+
+    choice = choose(shape, machine, simulate=simulate)
+    assert len(asked) <= 15
+    if choice:
+        assert choice.plan in asked and choice.footprint == simulate(choice.plan)
+        assert placement.fits(choice.footprint.totals, replace(machine, free=machine.capacity))
+
+
+def test_formulas_alone_refuse_no_file():
+    too_fearful, machine = SEVEN.with_cache_scaled(100), MACHINES["16 GB laptop"]
+    assert not choose(too_fearful, machine)
+    choice = choose(too_fearful, machine, simulate=lambda plan: footprint.estimate(SEVEN, plan))
+    assert choice.plan.parallel == choose(SEVEN, machine).plan.parallel == 128
+
+
+def test_efficiency_cores_are_left_out(tmp_path):
+    def windows_record(efficiency_class):
+        return struct.pack("<IIBB38x", 0, 48, 0, efficiency_class)
+
+    assert processor.fastest_in_records(b"".join(map(windows_record, [1] * 6 + [0] * 8))) == 6
+    assert processor.fastest_in_records(b"".join(map(windows_record, [0] * 8))) == 8
+    files = {"cpu_core/cpus": "0-1\n"}
+    for thread, siblings in enumerate(["0-1", "0-1", "2", "3"]):
+        files[f"system/cpu/cpu{thread}/topology/thread_siblings_list"] = siblings
+    for name, text in files.items():
+        (path := tmp_path / "sys/devices" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    if sys.platform == "linux":
+        assert Machine.measure((), tmp_path).cores == 1
 
 
 @pytest.mark.parametrize(
@@ -122,60 +182,3 @@ def test_container_limits(files, tmp_path):
         path.write_text(text)
     machine = Machine.measure((), tmp_path)
     assert (machine.free, machine.capacity, machine.cores) == (2_000_000, 2_000_000, 1)
-
-
-SIMULATE = """
-import sys, llama_cpp as llama
-llama.llama_log_set(log := llama.llama_log_callback(lambda _, text, __: print(text.decode())), None)
-params, context = llama.llama_model_default_params(), llama.llama_context_default_params()
-params.no_alloc, params.use_extra_bufts, params.n_gpu_layers = True, False, 0
-params.load_mode = llama.LLAMA_LOAD_MODE_NONE
-model = llama.llama_model_load_from_file(sys.argv[1].encode(), params)
-context.n_ctx, context.n_seq_max, context.n_outputs_max, context.kv_unified = 8192, 129, 256, True
-llama.llama_init_from_model(model, context)
-print("weights =", llama.llama_model_size(model) / 2**20)
-"""
-
-
-@pytest.mark.parametrize(
-    "size, family",
-    list(
-        zip(
-            [random_models.LLAMA_7B, random_models.LLAMA_13B, random_models.LLAMA_70B],
-            FAMILIES,
-            strict=True,
-        )
-    ),
-)
-def test_size_estimates_agree_with_llama_cpps_own(size, family, shared, tmp_path):
-    path = random_models.build(
-        tmp_path / "m.gguf", size, vocab=shared / "llama2-vocab.gguf", q4_k_m=True, hollow=True
-    )
-    log = subprocess.run(
-        [sys.executable, "-c", SIMULATE, path], capture_output=True, text=True
-    ).stdout
-    labels = "weights", "llama_kv_cache: size", "CPU compute buffer size"
-    weights, cache, compute = (
-        float(re.search(rf"{k} = *([\d.]+)", log)[1]) * 2**20 for k in labels
-    )
-    shape, plan = model.inspect(path).shape, engine.plan(128, cells=8192)
-    path.unlink()
-    assert sum(shape.weights) + shape.embedding + shape.output == pytest.approx(weights)
-    assert sum(footprint.cache(shape, plan.cells, plan.parallel)) == pytest.approx(cache)
-    assert footprint.compute(shape, plan.cells, plan.batch) == pytest.approx(compute, rel=0.15)
-    before, after = (footprint.footprint(s, plan)["host"] for s in (shape_of(family), shape))
-    assert math.isclose(before, after, rel_tol=0.01)
-
-
-def test_the_table_in_the_docs_is_the_planners():
-    assert what_fits.table() in (ROOT / "docs/hardware.md").read_text("utf-8")
-
-
-def test_a_stored_plan_outlasts_a_busier_desktop_and_a_full_host_is_asked_for_less():
-    machine, shape = what_fits.MACHINES["24 GB GPU"], shape_of(catalogue.SEVENTY)
-    plan, (card,) = placement.choose(shape, machine, WORK, Wishes()), machine.devices
-    for taken, fits in ((500_000_000, True), (2_000_000_000, False)):
-        busier = replace(machine, devices=(replace(card, free=card.free - taken),))
-        assert placement.still_fits(shape, plan, busier) == fits
-    smaller = placement.choose(shape, placement.smaller(shape, plan, machine, True), WORK, Wishes())
-    assert footprint.footprint(shape, smaller)["host"] < footprint.footprint(shape, plan)["host"]

@@ -76,10 +76,10 @@ def test_runs_lists_shows_and_removes_despite_a_damaged_and_a_newer_file(tiny):
     run = evaluate(tiny, **SMALL).runs[0]
     lines = store.path(run.id).read_text().splitlines(keepends=True)
     store.path("damaged").write_text("".join([*lines[:4], "{oops\n", *lines[5:]]))
-    store.path("newer").write_text(json.dumps({"type": "run", "format": 2}))
+    store.path("newer").write_text(json.dumps({"type": "run", "format": 99}))
     out, _ = commands.run("runs")
-    assert run.id in out and "damaged at line 5" in out and "format 2" in out
-    assert "newer.jsonl is a run of format 2" in commands.error("compare", "newer")
+    assert run.id in out and "damaged at line 5" in out and "format 99" in out
+    assert "newer.jsonl is a run of format 99" in commands.error("compare", "newer")
     shown = commands.run_json("runs", "show", run.id[:6])
     assert shown["spec"]["seed"] == 0 and shown["placements"][0]["plan"]["parallel"] == 6
     assert "llama-cpp-python" in commands.run("runs", "show", run.id)[0]

@@ -11,8 +11,10 @@ from gguf_bleu import prompts, storage
 from gguf_bleu.api.settings import ARTICLE_TOKENS, MAX_TOKENS
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import builds, machine
+from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.placement import Wishes
+from gguf_bleu.engine.footprint import Shape
+from gguf_bleu.engine.processor import processor_name
 from gguf_bleu.engine.work import Prompt, Request, Sampling, Workload
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
@@ -21,7 +23,7 @@ from gguf_bleu.version import __version__
 from gguf_bleu.weights.model import Model
 from gguf_bleu.weights.sources import Source
 
-_ENGINE = 1  # raise it with any change that can alter a spec's translations
+_ENGINE = 2  # raise it with any change that can alter a spec's translations
 _RATIO_SAMPLE = 500
 
 
@@ -35,7 +37,7 @@ class Cell:
     seed: int
     max_tokens: int | None
     lora: Path | None
-    wishes: Wishes
+    placement: PlacementOptions
     test_set: TestSet
 
     def layout(self, traits: prompts.Traits) -> prompts.Layout:
@@ -57,6 +59,11 @@ class Loaded:
         return prompts.Traits(m.shape.encoder, m.chat_template, m.bos, m.eos, m.language_tags)
 
     @cached_property
+    def shape(self) -> Shape:
+        lora = self.cell.lora
+        return self.model.shape.with_adapter(lora.stat().st_size if lora else 0)
+
+    @cached_property
     def layout(self) -> prompts.Layout:
         return self.cell.layout(self.traits)
 
@@ -68,7 +75,7 @@ class Loaded:
             quant=model.level,
             file=model.files[0].name,
             size=model.size,
-            bits=model.bits,
+            bits=model.shape.bits,
             lora=cell.lora.name if cell.lora else None,
             prompt=Path(style.name).name,
             shots=len(cell.examples) if style.takes_examples else 0,
@@ -86,12 +93,12 @@ class Loaded:
             sampling=asdict(cell.sampling),
             seed=cell.seed if cell.sampling.temperature else None,
             max_tokens=cell.max_tokens,
-            placement=asdict(cell.wishes),
+            placement=asdict(cell.placement),
             engine={
                 "version": _ENGINE,
                 "llama.cpp": builds.REQUIREMENT,
                 "libraries": builds.libraries(),
-                "processor": machine.processor(),
+                "processor": processor_name(),
                 "devices": machine.device_settings(),
             },
         )

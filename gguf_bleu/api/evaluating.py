@@ -16,7 +16,7 @@ from gguf_bleu.api.results import Result
 from gguf_bleu.api.weights import Models, find_sources
 from gguf_bleu.data import loading
 from gguf_bleu.data.testset import TestSet
-from gguf_bleu.engine.placement import Wishes
+from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.errors import InputError
 from gguf_bleu.scoring import metrics
 from gguf_bleu.storage import PathLike
@@ -145,7 +145,7 @@ def evaluate(
     bleu = metrics.build(summarizing.tokenizer(sentences, scoring), len(test_set.references))[0]
     options = Options(storage.models_dir(models_dir), matrix, requantize)
     max_tokens = max_tokens or (settings.ARTICLE_TOKENS if test_set.article else None)
-    wishes = Wishes(gpu_layers, parallel, threads)
+    placement = PlacementOptions(gpu_layers, parallel, threads)
     cells = [
         Cell(
             found,
@@ -156,7 +156,7 @@ def evaluate(
             seed,
             max_tokens,
             adapter,
-            wishes,
+            placement,
             test_set,
         )
         for found, style, count, name in product(

@@ -1,19 +1,29 @@
 """Whether a model can run on this machine, and what could if it cannot."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from gguf_bleu.engine import placement
+from gguf_bleu.engine.candidates import PlacementOptions
+from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import Wishes
-from gguf_bleu.engine.work import Plan, Workload
+from gguf_bleu.engine.placement import Choice, Simulate
+from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Lengths
 from gguf_bleu.errors import InputError, TooLargeError
 from gguf_bleu.text import size
 from gguf_bleu.weights import catalogue, levels
 from gguf_bleu.weights.sources import Source
 
 
-def foresee(source: Source, machine: Machine, wishes: Wishes) -> tuple[Shape, Plan]:
+def simulator(worker: Worker, path: Path, shape: Shape) -> Simulate:
+    return partial(worker.call, "simulate", path, shape)
+
+
+def estimate_plan(
+    source: Source, machine: Machine, options: PlacementOptions, sentences: int
+) -> Choice:
     """Plan before the file exists. An unknown model is given Llama 2 7B's proportions."""
     entry = catalogue.MODELS.get(source.name)
     # Nothing may be refused on a guess: a checkpoint may well have 32 bits a weight, and a count
@@ -21,12 +31,14 @@ def foresee(source: Source, machine: Machine, wishes: Wishes) -> tuple[Shape, Pl
     estimate = source.size_at(source.level) // (2 if source.checkpoint else 1)
     shape = (entry.family if entry else catalogue.SEVEN).shape(estimate)
     if not entry:
-        wishes = Wishes(0 if wishes.gpu_layers == 0 else "auto", None, wishes.threads)
-    return shape, plan(source, shape, machine, placement.typical_workload(), wishes)
+        options = PlacementOptions(0 if options.gpu_layers == 0 else "auto", None, options.threads)
+    return plan(source, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options)
 
 
 def _scaled(shape: Shape, factor: float) -> Shape:
-    return replace(shape, weights=[int(count * factor) for count in shape.weights])
+    weights = [int(count * factor) for count in shape.weights]
+    experts = [int(count * factor) for count in shape.experts]
+    return replace(shape, weights=weights, experts=experts, bits=shape.bits * factor)
 
 
 def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
@@ -46,23 +58,27 @@ def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
 
 
 def plan(
-    source: Source, shape: Shape, machine: Machine, workload: Workload, wishes: Wishes
-) -> Plan:
-    if wishes.gpu_layers not in ("auto", 0) and not machine.devices:
+    source: Source,
+    shape: Shape,
+    machine: Machine,
+    lengths: Lengths,
+    options: PlacementOptions,
+    simulate: Simulate | None = None,
+) -> Choice:
+    if options.gpu_layers not in ("auto", 0) and not machine.devices:
         raise InputError(
-            f"--gpu-layers {wishes.gpu_layers}: llama.cpp sees no GPU.\nRun gguf-bleu doctor."
+            f"--gpu-layers {options.gpu_layers}: llama.cpp sees no GPU.\nRun gguf-bleu doctor."
         )
-    if chosen := placement.choose(shape, machine, workload, wishes):
-        return chosen
-    if placement.choose(shape, machine, workload, Wishes()):
+    if choice := placement.choose(shape, machine, lengths, options, simulate):
+        return choice
+    free_hand = PlacementOptions()
+    if placement.choose(shape, machine, lengths, free_hand, simulate):
         raise TooLargeError(
             f"{source.label} does not fit into memory with these settings.\n"
             "Leave out --gpu-layers and --parallel, or lower them."
         )
     others = _alternatives(source, shape)
-    fitting = next(
-        (name for name, s in others if placement.choose(s, machine, workload, Wishes())), None
-    )
+    fitting = next((n for n, s in others if placement.choose(s, machine, lengths, free_hand)), None)
     memory = size(machine.capacity + sum(d.free for d in machine.devices if not d.shared))
     weights = size(sum(shape.weights) + shape.embedding + shape.output)
     raise TooLargeError(

@@ -1,24 +1,27 @@
 """Running a grid's cells in turn. All that can be checked is checked before any download."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gguf_bleu import events, prompts, storage
+from gguf_bleu import events, forecast, prompts, storage
 from gguf_bleu.api import fitting, summarizing
 from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.results import Failure, Preview
 from gguf_bleu.api.running import Runner
 from gguf_bleu.api.weights import this_machine
-from gguf_bleu.engine import builds, placement
+from gguf_bleu.engine import builds, driver_check
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.errors import Error, RunError, TooLargeError
+from gguf_bleu.engine.placement import Choice
+from gguf_bleu.engine.work import Lengths
+from gguf_bleu.errors import AllocationError, Error, RunError, TooLargeError
 from gguf_bleu.events import Listener, Note
 from gguf_bleu.runs import store
 from gguf_bleu.runs.record import Run
 from gguf_bleu.scoring.metrics import Metric
+from gguf_bleu.text import roughly
 from gguf_bleu.weights import catalogue, making, model
 from gguf_bleu.weights.sources import Options
 
@@ -76,9 +79,19 @@ class Grid:
         path = making.ready(cell.source, self.options, self.emit)
         return Loaded(cell, model.inspect(path)) if path else None
 
+    def _estimate(self, cell: Cell) -> Choice:
+        sentences = len(cell.test_set.sources)
+        return fitting.estimate_plan(cell.source, self.machine, cell.placement, sentences)
+
+    def _check_drivers(self, choice: Choice) -> None:
+        """A GPU that is too full for the check now gets it when a plan comes to use it."""
+        for name in choice.plan.layers:
+            with Worker(self.emit, self.verbose) as worker, suppress(AllocationError):
+                driver_check.require(worker, self.machine.device(name), emit=self.emit)
+
     def check(self, fresh: bool) -> None:
         storage.sweep(self.options.models)
-        has_work = False
+        has_work, seconds = False, 0.0
         for n, cell in self._open():
             with self._contained(n):
                 loaded = self._loaded(cell)
@@ -86,14 +99,15 @@ class Grid:
                     continue
                 has_work = True
                 if not loaded:
-                    fitting.foresee(cell.source, self.machine, cell.wishes)
-        if (
-            has_work
-            and self.cells[0].wishes.gpu_layers != 0
-            and (warning := builds.idle_gpu(lambda: bool(self.machine.devices)))
-        ):
+                    choice = self._estimate(cell)
+                    self._check_drivers(choice)
+                    seconds += forecast.run_seconds(choice.backend, choice.typical_seconds)
+        wants_gpu = has_work and self.cells[0].placement.gpu_layers != 0
+        if wants_gpu and (warning := builds.idle_gpu(lambda: bool(self.machine.devices))):
             self.emit(Note(warning))
         making.announce([cell.source for _, cell in self._open()], self.options, self.emit)
+        if seconds > forecast.WORTH_SAYING:
+            self.emit(Note(f"Translating with what is not here yet will take {roughly(seconds)}."))
 
     def run(self, bleu: Metric, fresh: bool, likelihood: bool) -> dict[int, Run]:
         """The finished runs, by their cells' numbers."""
@@ -121,16 +135,20 @@ class Grid:
     def _preview(self, cell: Cell, label: str) -> Preview:
         if loaded := self._loaded(cell):
             with Worker(self.emit, self.verbose) as worker:
-                shape, workload = loaded.model.shape, loaded.translation_work(worker)
-            plan = fitting.plan(cell.source, shape, self.machine, workload, cell.wishes)
-            layout, planned = loaded.layout, placement.describe(shape, plan)
+                shape = loaded.shape
+                lengths = Lengths.of(loaded.translation_work(worker), shape.encoder)
+                simulate = fitting.simulator(worker, loaded.model.files[0], shape)
+                machine = worker.machine()
+                choice = fitting.plan(
+                    cell.source, shape, machine, lengths, cell.placement, simulate
+                )
+            layout, planned = loaded.layout, choice.describe()
         else:
             # Only its file tells how an unknown model is prompted.
             needs_file = cell.style.name in ("auto", "chat", "madlad")
             is_known = cell.source.name in catalogue.MODELS or not needs_file
             layout = cell.layout(prompts.Traits()) if is_known else ()
-            planned = placement.describe(*fitting.foresee(cell.source, self.machine, cell.wishes))
-            planned += " (estimated, as the model is not here yet)"
+            planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
         prompt = "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0]))
         return Preview(label, prompt or None, planned)
 

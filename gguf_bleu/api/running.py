@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from gguf_bleu import prompts, storage
+from gguf_bleu import forecast, prompts, storage
 from gguf_bleu.api import fitting
 from gguf_bleu.api.cell import Loaded
-from gguf_bleu.engine import placement
+from gguf_bleu.engine import driver_check
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.machine import Machine, processor
-from gguf_bleu.engine.work import Completion, Job, Likelihood, Plan, Step, Workload
+from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.placement import Choice
+from gguf_bleu.engine.processor import processor_name
+from gguf_bleu.engine.work import Completion, Job, Lengths, Likelihood, Plan, Step, Workload
 from gguf_bleu.errors import AllocationError, TooLargeError
 from gguf_bleu.events import Listener, Note, Stage, Translating
 from gguf_bleu.runs import record, store
 from gguf_bleu.runs.record import Likelihoods, Placement, Row, Run, RunSpec
 from gguf_bleu.runs.store import Journal
 from gguf_bleu.scoring.metrics import Metric
+from gguf_bleu.text import roughly
 
 _ATTEMPTS = 12
 
@@ -27,7 +30,7 @@ _ATTEMPTS = 12
 class Runner:
     def __init__(self, loaded: Loaded, bleu: Metric, emit: Listener, verbose: bool) -> None:
         self.loaded, self.bleu, self.emit, self.verbose = loaded, bleu, emit, verbose
-        self.cell, self.shape = loaded.cell, loaded.model.shape
+        self.cell, self.shape = loaded.cell, loaded.shape
 
     def run(self, spec: RunSpec, fresh: bool) -> Run:
         if fresh or not (run := store.finished(spec.id)):
@@ -44,37 +47,49 @@ class Runner:
                 self._measure(Journal(stored, path))
         run.likelihoods = stored.likelihoods
 
+    def _choose(
+        self, worker: Worker, machine: Machine, workload: Workload, stored: Plan | None
+    ) -> Choice:
+        """The stored plan as long as it fits, and else the best one."""
+        lengths = Lengths.of(workload, self.shape.encoder)
+        simulate = fitting.simulator(worker, self.loaded.model.files[0], self.shape)
+        if stored and set(stored.layers) <= {device.name for device in machine.devices}:
+            choice = Choice(self.shape, machine, lengths, stored, simulate(stored))
+            if choice.still_fits:
+                return choice
+        source, options = self.cell.source, self.cell.placement
+        return fitting.plan(source, self.shape, machine, lengths, options, simulate)
+
     def _attempt(
         self,
         prepare: Callable[[Worker], Workload],
-        work: Callable[[Worker, Job, Machine, str], Any],
+        work: Callable[[Worker, Job, Choice, str], Any],
         stored: Plan | None = None,
     ) -> Any:
         """Do the work in a worker, and again with a smaller plan whenever memory runs out."""
-        model, workload, machine, plan = self.loaded.model, None, None, stored
+        model, workload, machine = self.loaded.model, None, None
         reason, failure = "the stored plan no longer fits" if stored else "start", None
         for _ in range(_ATTEMPTS):
             self.emit(Stage("load", model.files[0].name))
             with Worker(self.emit, self.verbose) as worker:
                 workload, machine = workload or prepare(worker), machine or worker.machine()
-                if not (plan and placement.still_fits(self.shape, plan, machine)):
-                    try:
-                        plan = fitting.plan(
-                            self.cell.source, self.shape, machine, workload, self.cell.wishes
-                        )
-                    except TooLargeError:
-                        if failure is None:
-                            raise
-                        break
-                job = Job(model.files[0], self.cell.lora, plan, workload, model.logit_scale)
                 try:
-                    return work(worker, job, machine, reason)
+                    choice = self._choose(worker, machine, workload, stored)
+                except TooLargeError:
+                    if failure is None:
+                        raise
+                    break
+                path, plan = model.files[0], choice.plan
+                job = Job(path, self.cell.lora, plan, workload, model.logit_scale, choice.pinned)
+                try:
+                    for name in plan.layers:
+                        driver_check.require(
+                            worker, machine.device(name), model.tensor_types, self.emit
+                        )
+                    return work(worker, job, choice, reason)
                 except AllocationError as error:
-                    failure, reason = error, "memory ran out"
-                    machine, plan = (
-                        placement.smaller(self.shape, plan, machine, error.on_host),
-                        None,
-                    )
+                    failure, reason, stored = error, "memory ran out", None
+                    machine = choice.smaller_machine(error.on_host)
                     self.emit(Note("Memory ran out. Trying a smaller plan."))
         raise AllocationError(
             f"{failure}\nNo smaller plan helps. Free some memory, or use a smaller level."
@@ -86,11 +101,18 @@ class Runner:
             total = len(run.test_set.sources)
             self.emit(Note(f"Resuming run {run.spec.id}: {len(run.rows):,} of {total:,} are done."))
 
-        def work(worker: Worker, job: Job, machine: Machine, reason: str) -> None:
-            self._record_plan(journal, job.plan, machine, reason)
+        def work(worker: Worker, job: Job, choice: Choice, reason: str) -> None:
+            self._record_plan(journal, choice, reason)
+            is_whole = not run.rows
+            share = 1 - len(run.rows) / len(run.test_set.sources)
+            seconds = forecast.run_seconds(choice.backend, share * choice.typical_seconds)
+            if seconds > forecast.WORTH_SAYING:
+                self.emit(Note(f"Translating will take {roughly(seconds)}."))
             arguments = (job, self.cell.sampling, prompts.STOP, set(run.rows))
-            usage = worker.call("generate", *arguments, on_step=self._recorder(journal))
+            usage = worker.call("generate", *arguments, on_step=self._recorder(journal, seconds))
             journal.add("end", [asdict(usage)])
+            if is_whole:
+                forecast.learn_run(choice.backend, choice.typical_seconds, usage.seconds)
 
         if not run.usage:
             stored = run.placements[-1].plan if run.placements else None
@@ -98,24 +120,25 @@ class Runner:
         journal.close()
         return run
 
-    def _record_plan(self, journal: Journal, plan: Plan, machine: Machine, reason: str) -> None:
-        run, backend = journal.run, placement.backend(plan, machine)
+    def _record_plan(self, journal: Journal, choice: Choice, reason: str) -> None:
+        run, plan, backend = journal.run, choice.plan, choice.backend
         last = run.placements[-1] if run.placements else None
         if not last or (last.plan, last.backend) != (plan, backend):
             reason = "the devices are different" if last and last.plan == plan else reason
             if run.rows:
                 self.emit(Note(f"The plan changes, as {reason}. The run records this."))
-            hardware = asdict(machine) | {"processor": processor(), "system": platform.platform()}
+            system = {"processor": processor_name(), "system": platform.platform()}
+            hardware = asdict(choice.machine) | system
             journal.add(
                 "placement", [asdict(Placement(plan, backend, hardware, len(run.rows), reason))]
             )
-        self.emit(Note(f"Plan: {placement.describe(self.shape, plan)}"))
-        if not placement.fits(self.shape, plan, machine):
+        self.emit(Note(f"Plan: {choice.describe()}"))
+        if choice.is_tight:
             self.emit(
                 Note("That is more memory than is free now. Close other programs if it is slow.")
             )
 
-    def _recorder(self, journal: Journal) -> Callable[[Step], None]:
+    def _recorder(self, journal: Journal, expected_seconds: float) -> Callable[[Step], None]:
         run, references = journal.run, self.cell.test_set.references
 
         def statistics(n: int) -> list[float]:
@@ -137,9 +160,11 @@ class Runner:
                     done=len(run.rows),
                     total=len(references[0]),
                     fraction=step.fraction,
-                    tokens_per_second=step.usage.tokens / (step.usage.seconds or 1),
+                    tokens_per_second=step.speed,
                     bleu=self.bleu.score(sums) if run.rows else None,
                     latest=tuple(row.translation for row in rows.values()),
+                    prompts_read=step.prompts_read,
+                    expected_seconds=expected_seconds,
                 )
             )
 

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from gguf_bleu import storage
-from gguf_bleu.api import settings
-from gguf_bleu.engine import placement
+from gguf_bleu.api import fitting, settings
+from gguf_bleu.engine import driver_check, placement
+from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.footprint import Shape
-from gguf_bleu.engine.machine import Machine
-from gguf_bleu.errors import Error, InputError
+from gguf_bleu.engine.machine import Device, Machine
+from gguf_bleu.engine.work import PROTOCOL_LENGTHS
+from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.events import Listener, ignore
 from gguf_bleu.storage import PathLike
 from gguf_bleu.weights import catalogue, download, levels, making, model, names
@@ -73,14 +76,32 @@ def this_machine() -> Machine:
         return worker.machine()
 
 
-def fit(shape: Shape, machine: Machine) -> str:
+def driver_problem(device: Device) -> str | None:
+    """Check a device against the CPU anew."""
+    try:
+        with Worker() as worker:
+            driver_check.require_anew(worker, device)
+    except RunError as error:
+        return str(error)
+    return None
+
+
+def best_plan(
+    shape: Shape, machine: Machine, simulate: placement.Simulate | None = None
+) -> placement.Choice | None:
+    """For the default test set and options."""
+    return placement.choose(shape, machine, PROTOCOL_LENGTHS, PlacementOptions(), simulate)
+
+
+def fit(choice: placement.Choice | None) -> str:
     """`GPU`, a count of GPU layers, `CPU` or `no`. It is tight if it needs more than is free."""
-    plan = placement.choose(shape, machine, placement.typical_workload(), placement.Wishes())
-    if not plan:
+    if not choice:
         return "no"
-    offloaded, every = sum(plan.layers.values()), len(shape.weights) + 1
-    where = "GPU" if offloaded == every else f"{offloaded}/{every}" if offloaded else "CPU"
-    return where if placement.fits(shape, plan, machine) else f"{where}, tight"
+    plan, every = choice.plan, choice.shape.layer_count
+    offloaded = sum(plan.layers.values())
+    where = "GPU" if offloaded == every else f"{offloaded}/{every}" if plan.layers else "CPU"
+    where += ", experts in RAM" if plan.host_experts else ""
+    return f"{where}, tight" if choice.is_tight else where
 
 
 @dataclass(frozen=True)
@@ -94,11 +115,12 @@ class Listed:
 
 def catalogue_models(machine: Machine) -> list[Listed]:
     """The base models. Each chat model has the same sizes."""
-    return [
-        Listed(name, level, family.size(level), fit(family.shape(family.size(level)), machine))
-        for name, family in ((n, e.family) for n, e in catalogue.MODELS.items() if e.published)
-        for level in catalogue.LEVELS
-    ]
+    families = {name: entry.family for name, entry in catalogue.MODELS.items() if entry.published}
+    found = []
+    for (name, family), level in product(families.items(), catalogue.LEVELS):
+        size = family.size(level)
+        found.append(Listed(name, level, size, fit(best_plan(family.shape(size), machine))))
+    return found
 
 
 def local_models(folder: Path, machine: Machine) -> list[Listed]:
@@ -108,7 +130,10 @@ def local_models(folder: Path, machine: Machine) -> list[Listed]:
         if path == model.shards(path)[0]:
             try:
                 own = model.inspect(path)
-                found.append(Listed(name, own.level, own.size, fit(own.shape, machine)))
+                with Worker() as worker:  # one for each file, since a damaged one can end it
+                    simulate = fitting.simulator(worker, path, own.shape)
+                    choice = best_plan(own.shape, machine, simulate)
+                found.append(Listed(name, own.level, own.size, fit(choice)))
             except (Error, OSError) as error:
                 found.append(Listed(name, None, 0, str(error).partition("\n")[0]))
     return found

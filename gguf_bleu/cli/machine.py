@@ -76,7 +76,7 @@ def models(models_dir: str | None, as_json: bool) -> None:
 @click.command()
 @options.models_dir
 def doctor(models_dir: str | None) -> None:
-    """Check the build, devices and memory, and say how to fix what is wrong.
+    """Check the build, the memory and each GPU against the CPU, and say how to fix what is wrong.
 
     \b
     Example:
@@ -85,34 +85,40 @@ def doctor(models_dir: str | None) -> None:
     from gguf_bleu import storage
     from gguf_bleu.api import weights
     from gguf_bleu.cli import output
-    from gguf_bleu.engine import builds
-    from gguf_bleu.engine.machine import processor
+    from gguf_bleu.engine import builds, graphics
+    from gguf_bleu.engine.processor import processor_name
     from gguf_bleu.errors import RunError
     from gguf_bleu.runs import store
 
-    found = builds.graphics()
+    gpu = graphics.find()
     facts = [
         ("gguf-bleu", f"{__version__}, Python {sys.version.split()[0]}, {sys.executable}"),
         ("Build", f"{builds.REQUIREMENT} for {builds.built()}" if builds.libraries() else "none"),
-        ("GPU", found[0] if found else "none found"),
+        ("GPU", gpu.name if gpu else "none found"),
         ("Models", str(storage.models_dir(models_dir))),
         ("Runs", str(store.folder())),
     ]
+    problems = []
     try:
         machine = weights.this_machine()
     except RunError as error:
         cause = str(error).partition("\n")[0]
-        problem: str | None = f"{cause}\n{builds.cure(found[1] if found else 'cpu')}"
+        problems.append(f"{cause}\nRun: {builds.reinstall_command('auto')}")
     else:
+        hardware = []
+        for device in machine.devices:
+            problem = weights.driver_problem(device)
+            problems += [problem] if problem else []
+            memory = f"{size(device.free)} of {size(device.total)} free"
+            outcome = "FAILS its check" if problem else "agrees with the CPU"
+            hardware.append((device.name, f"{device.description}, {memory}, {outcome}"))
         facts[3:3] = [
-            *(
-                (d.name, f"{d.description}, {size(d.free)} of {size(d.total)} free")
-                for d in machine.devices
-            ),
-            ("CPU", f"{processor()}, {machine.cores} cores"),
+            *hardware,
+            ("CPU", f"{processor_name()}, {machine.cores} cores"),
             ("Memory", f"{size(machine.free)} free, up to {size(machine.capacity)} usable"),
         ]
-        problem = builds.idle_gpu(lambda: bool(machine.devices))
+        problems += filter(None, [builds.idle_gpu(lambda: bool(machine.devices))])
     output.print_facts(facts)
-    click.echo(f"\n{printable(problem or 'All is well.')}")
-    sys.exit(1 if problem else 0)
+    for remark in problems or ["All is well."]:
+        click.echo(f"\n{printable(remark)}")
+    sys.exit(1 if problems else 0)

@@ -13,9 +13,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from gguf_bleu import forecast
 from gguf_bleu.cli.output import plain
 from gguf_bleu.events import Cell, Event, Listener, Log, Note, Stage, Translating
-from gguf_bleu.text import printable
+from gguf_bleu.text import printable, roughly
 
 _PLAIN_SECONDS = 20
 
@@ -26,43 +27,53 @@ class _State:
     def __init__(self) -> None:
         self.cell: Cell | None = None
         self.stage = Stage("start", "")
-        self.detail = ""
         self.latest: deque[str] = deque(maxlen=3)
+        self._translating: Translating | None = None
         self._first: tuple[float, float] | None = None
+        """The time and the fraction of this stage's first report."""
+        self._last = 0.0, 0.0
 
     def take(self, event: Stage | Translating) -> bool:
         """True if a new stage begins."""
-        self.detail = ""
-        latest = event.latest if isinstance(event, Translating) else ()
+        self._translating = event if isinstance(event, Translating) else None
         if isinstance(event, Translating):
-            self.detail = f"{event.done:,}/{event.total:,}, {event.tokens_per_second:,.0f} tokens/s"
-            self.detail += "" if event.bleu is None else f", BLEU so far {event.bleu:.1f}"
             before = self.stage.fraction if self.stage.name == "translate" else 0
             event = Stage("translate", "", max(event.fraction, before or 0))
         is_new = (event.name, event.subject) != (self.stage.name, self.stage.subject)
         if is_new:
             self._first = None
             self.latest.clear()
-        self.latest.extend(latest)
-        if self._first is None and event.fraction is not None:
-            self._first = time.monotonic(), event.fraction
+        self.latest.extend(self._translating.latest if self._translating else ())
+        if event.fraction is not None:
+            self._last = time.monotonic(), event.fraction
+            self._first = self._first or self._last
         self.stage = event
         return is_new
 
     @property
     def title(self) -> str:
-        return " ".join(
-            filter(None, [self.stage.name.capitalize(), self.stage.subject, self.detail])
-        )
+        if not (now := self._translating):
+            return f"{self.stage.name.capitalize()} {self.stage.subject}".strip()
+        if now.prompts_read is None:
+            title = f"Translate {now.done:,}/{now.total:,}, {now.tokens_per_second:,.0f} tokens/s"
+        else:
+            title = f"Read prompts {now.prompts_read:,}/{now.total:,}"
+            title += f", {now.done:,} translated" if now.done else ""
+        return title if now.bleu is None else f"{title}, BLEU so far {now.bleu:.1f}"
 
     @property
     def outlook(self) -> str:
+        """By the pace up to the last report, since a large model's passes take minutes."""
         if self._first is None or (fraction := self.stage.fraction) is None:
             return ""
-        elapsed, gained = time.monotonic() - self._first[0], fraction - self._first[1]
-        if elapsed < 1 or gained <= 0:
-            return f"{fraction:.0%}"
-        return f"{fraction:.0%}, {timedelta(seconds=round(elapsed * (1 - fraction) / gained))} left"
+        (began, first), (reported, last) = self._first, self._last
+        if reported - began >= 1 and last > first:
+            left = (reported - began) * (1 - last) / (last - first) - (time.monotonic() - reported)
+            return f"{fraction:.0%}, {timedelta(seconds=max(0, round(left)))} left"
+        expected = self._translating and self._translating.expected_seconds
+        if expected and expected > forecast.WORTH_SAYING:
+            return f"{fraction:.0%}, {roughly(expected)} left"
+        return f"{fraction:.0%}"
 
     @property
     def grid(self) -> str:

@@ -1,66 +1,56 @@
-"""Which back ends llama.cpp was built with, which one the hardware calls for, and how to get it.
+"""Which llama.cpp is installed, and whether it can use this machine's GPU.
 
-`make install` runs this before anything is installed, so it needs the standard library alone.
+Setting up runs this before anything is installed, so it needs the standard library alone.
 """
 
 import os
-import platform
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+from gguf_bleu.engine import graphics
+
 REQUIREMENT = "llama-cpp-python==0.3.38"
-_LIBRARY = {"cuda": "cuda", "metal": "metal", "rocm": "hip", "vulkan": "vulkan", "cpu": "cpu"}
-BACKENDS = tuple(_LIBRARY)
-_TOOLKIT = {
-    "cuda": ("nvcc", "/usr/local/cuda/bin", "NVIDIA's CUDA toolkit"),
-    "rocm": ("hipcc", "/opt/rocm/bin", "AMD's ROCm"),
-}
+LIBRARY = {"cuda": "cuda", "metal": "metal", "rocm": "hip", "vulkan": "vulkan", "cpu": "cpu"}
+"""What ggml calls each back end."""
+
+
+def library_folder() -> Path | None:
+    package = find_spec("llama_cpp")
+    return Path(package.origin).parent / "lib" if package and package.origin else None
 
 
 def libraries() -> dict[str, int]:
     """The installed llama.cpp's libraries with their sizes, found without loading them."""
-    package = find_spec("llama_cpp")
-    files = Path(package.origin).parent.glob("lib/*") if package and package.origin else []
+    files = folder.glob("*") if (folder := library_folder()) else []
     names = ((re.fullmatch(r"(?:lib)?(ggml.*|llama)\.(so|dylib|dll)", f.name), f) for f in files)
     return dict(sorted((match[1], file.stat().st_size) for match, file in names if match))
 
 
 def built() -> str:
     present = libraries()
-    return next((name for name, lib in _LIBRARY.items() if f"ggml-{lib}" in present), "cpu")
+    return next((name for name, lib in LIBRARY.items() if f"ggml-{lib}" in present), "cpu")
 
 
-def _output(*command: str) -> str:
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+def library_path() -> dict[str, str]:
+    """The setting by which a prebuilt CUDA wheel finds NVIDIA's libraries from PyPI."""
+    if not (nvidia := find_spec("nvidia")):
+        return {}
+    from importlib.metadata import distribution
 
-
-def graphics() -> tuple[str, str] | None:
-    """The machine's GPU and its back end. Drivers are asked: a compiler proves no GPU."""
-    if sys.platform == "darwin" and platform.machine() == "arm64":
-        return "Apple silicon", "metal"
-    if match := re.search(r"^GPU \d+: (.+?)(?: \(UUID.*)?$", _output("nvidia-smi", "-L"), re.M):
-        return match[1], "cuda"
-    if match := re.search(r"Name: +(gfx\w+)", _output("rocminfo")):
-        return f"AMD {match[1]}", "rocm"
-    return None
-
-
-def _compiler(backend: str) -> str | None:
-    program, usual, _ = _TOOLKIT[backend]
-    return shutil.which(program, path=os.pathsep.join([os.environ.get("PATH", ""), usual]))
-
-
-def missing_toolkit(backend: str) -> str | None:
-    return _TOOLKIT[backend][2] if backend in _TOOLKIT and not _compiler(backend) else None
+    # A build compiled here has its toolkit's, which older ones that came with torch must not hide.
+    if "Tag: py3-none-linux_" in (distribution("llama-cpp-python").read_text("WHEEL") or ""):
+        return {}
+    roots = map(Path, nvidia.submodule_search_locations or ())
+    files = (file for root in roots for file in root.rglob("*cu*.*"))
+    runtime = re.compile(r"libcu(dart|blas)\.so.*|cu(dart|blas)64.*\.dll")
+    folders = sorted({str(file.parent) for file in files if runtime.fullmatch(file.name)})
+    variable = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    return {variable: os.pathsep.join(filter(None, [*folders, os.environ.get(variable)]))}
 
 
 def installer() -> list[str]:
@@ -70,30 +60,27 @@ def installer() -> list[str]:
     return ["uv", "pip", "install", "--python", sys.executable]
 
 
-def install_command(backend: str) -> tuple[str, list[str]]:
-    """CMAKE_ARGS and a command. It shuns caches, whose wheels ignore CMAKE_ARGS."""
-    flag = "-DGGML_METAL=off" if backend == "cpu" else f"-DGGML_{_LIBRARY[backend].upper()}=on"
-    if backend == "cuda" and not shutil.which("nvcc") and (nvcc := _compiler(backend)):
-        flag += f" -DCMAKE_CUDA_COMPILER={nvcc}"
-    anew = ["--force-reinstall", "--no-cache-dir", "--no-deps", "--no-binary", "llama-cpp-python"]
-    command = [*installer(), *anew, REQUIREMENT]
-    return f"{flag} -DGGML_RPC=on -DLLAVA_BUILD=off", command
+def typed(command: list[str]) -> str:
+    """A command as it is typed into this system's shell."""
+    return subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
 
 
-def cure(backend: str) -> str:
-    flags, command = install_command(backend)
-    first = f"Install {toolkit}, then run" if (toolkit := missing_toolkit(backend)) else "Run"
-    return f"{first}:\nCMAKE_ARGS={shlex.quote(flags)} {shlex.join(command)}"
+def reinstall_command(backend: str) -> str:
+    return typed([sys.executable, "-m", "gguf_bleu.install", backend])
 
 
 def idle_gpu(sees_device: Callable[[], bool]) -> str | None:
-    """If a GPU would go unused, say so, with the cure."""
-    if built() != "cpu" and not sees_device():
+    """If a GPU would go unused, say so, with the way out."""
+    if sees_device():
+        return None
+    if built() != "cpu":
         return (
             f"llama.cpp was built for {built()} but sees no such device, so it runs on the CPU.\n"
             "Check the driver, and variables such as CUDA_VISIBLE_DEVICES."
         )
-    if built() != "cpu" or not (found := graphics()):
+    if not (gpu := graphics.find()):
         return None
-    name, backend = found
-    return f"This machine has a GPU ({name}), but llama.cpp was built for the CPU only.\n{cure(backend)}"
+    return (
+        f"This machine has a GPU ({gpu.name}), but llama.cpp was built for the CPU only. Run:\n"
+        + reinstall_command(gpu.backend)
+    )

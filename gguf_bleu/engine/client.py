@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from gguf_bleu.engine import builds
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.work import Step
 from gguf_bleu.errors import AllocationError, RunError
@@ -34,7 +35,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             # By default OpenMP's threads spin for so long that one busy core stalls them all.
-            env={"GOMP_SPINCOUNT": "1000"} | os.environ | settings,
+            env={"GOMP_SPINCOUNT": "1000"} | os.environ | settings | builds.library_path(),
         )
 
     def __enter__(self) -> Self:
@@ -42,7 +43,10 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self._process.kill()
-        with suppress(BrokenPipeError):
+        # On Windows that ends a launcher, and the pipe closes once the worker itself has let go.
+        assert self._process.stdout
+        self._process.stdout.read()
+        with suppress(OSError):
             self._process.__exit__(None, None, None)
         self._process.wait()
         self._log.close()
@@ -61,7 +65,7 @@ class Worker:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
         name = task if ":" in task else f"gguf_bleu.engine.tasks:{task}"
-        with suppress(BrokenPipeError):  # the read below finds out why
+        with suppress(OSError):  # the read below finds out why
             pickle.dump((name, arguments, self._verbose, drafts), requests)
             requests.flush()
         while True:
@@ -85,14 +89,14 @@ class Worker:
         status = self._process.wait()
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4096))
         log = self._log.read().decode(errors="replace").strip()
-        last = re.sub(r"^\S*/", "", log.rpartition("\n")[2].strip())[
-            -240:
-        ]  # less the build's folder
+        last_line = log.rpartition("\n")[2].strip()
+        last = re.sub(r"^\S*[/\\]", "", last_line)[-240:]  # less the build's folder
         if AllocationError.SIGNS.search(log):
             return AllocationError(f"llama.cpp ran out of memory: {last}")
-        if status > 0:
+        if status == 1:
             return RunError(f"The worker process failed: {last}\nRun gguf-bleu doctor.")
-        cause = signal.strsignal(-status) if status else "Ended"
+        # Windows has no signals: a crash is an exit status there.
+        cause = signal.strsignal(-status) if status < 0 else f"status {status:#x}"
         if cause and cause.startswith(("Killed", "Terminated")):
             return RunError(
                 "The model's process was killed, probably because memory ran out.\n"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from gguf_bleu.engine.processor import performance_cores
 from gguf_bleu.errors import InputError
 
 _SYSTEM_RESERVE = 3e9
@@ -31,13 +32,16 @@ class Machine:
     cores: int
     x86: bool = True
 
+    def device(self, name: str) -> Device:
+        return next(device for device in self.devices if device.name == name)
+
     @classmethod
     def measure(cls, devices: tuple[Device, ...], root: Path = Path("/")) -> Self:
         import psutil
 
         memory = psutil.virtual_memory()
         free, capacity = memory.available, max(memory.available, memory.total - _SYSTEM_RESERVE)
-        cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+        cores = performance_cores(root) or psutil.cpu_count(logical=False) or os.cpu_count() or 1
         if hasattr(os, "sched_getaffinity"):
             cores = min(cores, len(os.sched_getaffinity(0)))
         for folder in _control_groups(root):
@@ -90,12 +94,6 @@ def _cpu_quota(folder: Path) -> float:
 
 def device_settings() -> dict[str, int]:
     """How many devices each variable lets llama.cpp see. Schedulers change which ones they are."""
-    chosen = (n for n in os.environ if n.endswith("_VISIBLE_DEVICES") or n == "GGUF_BLEU_RPC")
+    adding = ("GGUF_BLEU_RPC", "GGML_BACKEND_PATH")
+    chosen = (n for n in os.environ if n.endswith("_VISIBLE_DEVICES") or n in adding)
     return {n: sum(part not in ("", "-1") for part in os.environ[n].split(",")) for n in chosen}
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())

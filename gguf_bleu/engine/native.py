@@ -1,130 +1,67 @@
-"""The one module that calls llama.cpp. Only a worker process imports it: llama.cpp aborts."""
+"""A model and a context of llama.cpp. This runs in a worker process."""
 
 import ctypes as c
 import os
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from gguf_bleu.engine.machine import Device
-from gguf_bleu.engine.work import MAX_OUTPUTS, MAX_PARALLEL, Plan
-from gguf_bleu.errors import AllocationError, InputError, RunError
+from gguf_bleu.engine import backends, devices
+from gguf_bleu.engine.library import errors, failure, ggml, llama, watching
+from gguf_bleu.engine.work import EXPERT_TENSORS, MAX_OUTPUTS, MAX_PARALLEL, Plan
+from gguf_bleu.errors import InputError
 
-llama: Any = llama_cpp.llama_cpp
 Logits = NDArray[np.float32]
 Entry = tuple[int, int, int, bool]
 """A token, its position, its sequence, and whether its logits are wanted."""
-
-_LOG_ERROR = 4
-_GPU, _INTEGRATED_GPU = 1, 2
-_errors: deque[str] = deque(maxlen=8)
-_watchers: list[Callable[[str], None]] = []
+_ALL_LAYERS = 10_000
 
 
-def _on_log(level: int, message: bytes, _: object) -> None:
-    line = message.decode(errors="replace")
-    if level == _LOG_ERROR:
-        _errors.append(line.strip())
-        sys.stderr.write(line)  # where the parent looks after an abort
-    for watcher in _watchers:
-        watcher(line)
+class _Override(c.Structure):
+    _fields_ = (("pattern", c.c_char_p), ("buffer_type", c.c_void_p))
 
 
-_log_callback = llama.llama_log_callback(_on_log)
-llama.llama_log_set(_log_callback, None)
-llama.llama_backend_init()
-
-
-@contextmanager
-def watching(watcher: Callable[[str], None]) -> Iterator[None]:
-    _watchers.append(watcher)
-    try:
-        yield
-    finally:
-        _watchers.remove(watcher)
-
-
-def _failure(action: str, advice: str) -> RunError:
-    cause = _errors[0][:300] if _errors else "no reason given"
-    if AllocationError.SIGNS.search(" ".join(_errors)):
-        return AllocationError(f"llama.cpp ran out of memory: {cause}")
-    return RunError(f"llama.cpp could not {action}: {cause}\n{advice}")
-
-
-@cache
-def _ggml(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of the bundled ggml, which llama-cpp-python does not bind."""
-    function = llama._lib[f"ggml_backend_{name}"]
-    function.restype, function.argtypes = result, arguments
-    return function
-
-
-def _describe(handle: int, what: str) -> str:
-    return str(_ggml(f"dev_{what}", c.c_char_p, c.c_void_p)(handle).decode())
-
-
-def _connect(endpoint: str) -> None:
-    if not llama.llama_supports_rpc():
-        raise InputError("GGUF_BLEU_RPC needs a build with -DGGML_RPC=on.\nUnset it, or rebuild.")
-    if not (server := _ggml("rpc_add_server", c.c_void_p, c.c_char_p)(endpoint.encode())):
-        raise RunError(f"No llama.cpp RPC server answers at {endpoint}.\nCheck GGUF_BLEU_RPC.")
-    _ggml("register", None, c.c_void_p)(server)
-
-
-@cache
-def _handles() -> dict[str, int]:
-    for endpoint in filter(None, os.environ.get("GGUF_BLEU_RPC", "").split(",")):
-        _connect(endpoint)
-    count = _ggml("dev_count", c.c_size_t)()
-    every = [_ggml("dev_get", c.c_void_p, c.c_size_t)(n) for n in range(count)]
-    chosen = [h for h in every if _kind(h) == _GPU] or [
-        h for h in every if _kind(h) == _INTEGRATED_GPU
-    ]
-    return {_describe(handle, "name"): handle for handle in chosen}
-
-
-def _kind(handle: int) -> int:
-    return int(_ggml("dev_type", c.c_int, c.c_void_p)(handle))
-
-
-def devices() -> tuple[Device, ...]:
-    found = []
-    for name, handle in _handles().items():
-        free, total = c.c_size_t(), c.c_size_t()
-        memory = _ggml("dev_memory", None, c.c_void_p, c.c_void_p, c.c_void_p)
-        memory(handle, c.byref(free), c.byref(total))
-        shared = _kind(handle) == _INTEGRATED_GPU or name.startswith(("MTL", "Metal"))
-        found.append(
-            Device(name, _describe(handle, "description"), free.value, total.value, shared)
-        )
-    return tuple(found)
+def _expert_overrides(count: int) -> c.Array[_Override]:
+    """llama.cpp's list that keeps the experts of the first `count` layers on the host."""
+    overrides = (_Override * 2)()
+    layers = "|".join(map(str, range(count)))
+    overrides[0].pattern = rf"^blk\.({layers}){EXPERT_TENSORS}".encode()
+    overrides[0].buffer_type = ggml("ggml-base", "ggml_backend_cpu_buffer_type", c.c_void_p)()
+    return overrides
 
 
 class Model:
-    """A model placed by a plan or, without one, its vocabulary alone."""
+    """A model placed by a plan or, without one, its vocabulary alone.
+
+    With `pinned`, the host's weights are read into memory that the GPU has pinned. A `simulated`
+    model reads no weights and allocates nothing: its contexts only log what they would.
+    """
 
     def __init__(
         self,
         path: Path,
         plan: Plan | None = None,
         progress: Callable[[float], None] = lambda fraction: None,
+        *,
+        pinned: bool = False,
+        simulated: bool = False,
     ) -> None:
         def report(fraction: float, _: object) -> bool:
             progress(fraction)
             return True
 
         layers = plan.layers if plan else {}
+        self._path, self._device_names = path, list(layers)
         params = llama.llama_model_default_params()
         params.vocab_only = plan is None
-        self._devices = (c.c_void_p * (len(layers) + 1))(*(_handles()[name] for name in layers))
+        self._devices = (c.c_void_p * (len(layers) + 1))(
+            *(devices.handles()[name] for name in layers)
+        )
         self._split = (c.c_float * llama.llama_max_devices())(*layers.values())
         self._progress = llama.llama_progress_callback(report)
         params.devices = c.cast(self._devices, c.c_void_p)
@@ -132,13 +69,17 @@ class Model:
         params.n_gpu_layers = sum(layers.values())
         params.progress_callback = self._progress
         params.use_extra_bufts = bool(plan and plan.repack)
-        if params.use_extra_bufts:
-            # Repacked weights are a copy, so a mapped file would hold them twice.
+        params.no_alloc = simulated
+        if plan and plan.host_experts:
+            self._overrides = _expert_overrides(plan.host_experts)
+            params.tensor_buft_overrides = c.cast(self._overrides, c.c_void_p)
+        # A mapped file cannot be pinned, and would hold repacked weights twice.
+        if params.use_extra_bufts or pinned or simulated:
             params.load_mode = llama.LLAMA_LOAD_MODE_NONE
-        _errors.clear()
+        errors.clear()
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
-            raise _failure(
+            raise failure(
                 f"load {path.name}",
                 "The file is damaged, or newer than this llama.cpp. Get it again, or try another.",
             )
@@ -150,6 +91,22 @@ class Model:
         self.bos: int | None = llama.llama_vocab_bos(self._vocab) if adds_bos else None
         if not llama.llama_model_has_decoder(self.handle):
             raise InputError(f"{path.name} has no decoder.\nGive a model that generates text.")
+
+    def close(self) -> None:
+        llama.llama_model_free(self.handle)
+
+    def open_context(self, params: Any) -> Any:
+        errors.clear()
+        if not (handle := llama.llama_init_from_model(self.handle, params)):
+            raise failure("prepare the model", "The file may be damaged. Get it again.")
+        errors.clear()
+        return handle
+
+    @property
+    def has_flash_attention(self) -> bool:
+        if self.has_encoder:  # T5 aborts with flash attention on a unified cache
+            return False
+        return all(_has_flash_attention(self._path, device) for device in self._device_names)
 
     @property
     def decoder_start(self) -> int:
@@ -190,6 +147,22 @@ class Model:
         return found
 
 
+@cache
+def _has_flash_attention(path: Path, device: str) -> bool:
+    """Whether the device has that kernel for this model.
+
+    llama.cpp's own probe takes it for a lack of the kernel when a GPU takes over a host layer's
+    attention, and its fallback needs gigabytes. So it is shown the whole model on the device.
+    """
+    plan = Plan({device: _ALL_LAYERS}, 1, 1, cells=2, batch=2, threads=1, repack=False)
+    params = llama.llama_context_default_params()
+    params.n_ctx = params.n_batch = params.n_ubatch = plan.batch
+    log: list[str] = []
+    with closing(Model(path, plan, simulated=True)) as model, watching(log.append):
+        llama.llama_free(model.open_context(params))
+    return any(line.endswith("Flash Attention enabled\n") for line in log)
+
+
 class Context:
     """One cache for all sequences, in which sharing a prefix only tags its cells."""
 
@@ -205,12 +178,16 @@ class Context:
         params.n_outputs_max = min(MAX_OUTPUTS, plan.batch)
         params.n_threads = params.n_threads_batch = plan.threads
         params.kv_unified = params.swa_full = True
-        if model.has_encoder:  # T5 aborts with flash attention on a unified cache
+        if model.has_flash_attention:
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
+        else:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        _errors.clear()
-        self._handle = llama.llama_init_from_model(model.handle, params)
-        if not self._handle:
-            raise _failure("prepare the model", "The file may be damaged. Get it again.")
+        if any(backends.of(name) is backends.METAL for name in plan.layers):
+            # To attend per sequence, Metal reserves a copy of the layer's cache for each of them.
+            os.environ["LLAMA_KV_ROWS_DISABLE"] = "1"
+        else:
+            os.environ.pop("LLAMA_KV_ROWS_DISABLE", None)
+        self._handle = model.open_context(params)
         self._memory = llama.llama_get_memory(self._handle)
         if not self._memory:
             raise InputError(
@@ -220,11 +197,16 @@ class Context:
         if lora:
             self._apply(lora)
 
+    def close(self) -> None:
+        llama.llama_batch_ext_free(self._batch)
+        llama.llama_free(self._handle)
+
     def _apply(self, lora: Path) -> None:
         if not (adapter := llama.llama_adapter_lora_init(self.model.handle, os.fsencode(lora))):
-            raise _failure(f"apply {lora.name}", "Give the base model that it was trained on.")
+            raise failure(f"apply {lora.name}", "Give the base model that it was trained on.")
         adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)
         llama.llama_set_adapters_lora(self._handle, adapters, 1, (c.c_float * 1)(1.0))
+        errors.clear()
 
     def _process(self, kind: int, entries: Sequence[Entry]) -> None:
         batch, position = self._batch, c.c_int32()
@@ -234,14 +216,15 @@ class Context:
         for token, position.value, sequence, wanted in entries:
             # This rejects a full batch, a bad token and a bad sequence, on which a pass aborts.
             if (index := add(batch, sequence, token)) < 0:
-                raise _failure(f"take token {token}", "The file may be damaged. Get it again.")
+                raise failure(f"take token {token}", "The file may be damaged. Get it again.")
             place(batch, index, pointer)
             if wanted:
                 want(batch, index, True)
-        if status := llama.llama_process(self._handle, kind, batch):
-            raise _failure(
-                f"run a batch (status {status})", "Run again with --verbose for its log."
-            )
+        status = llama.llama_process(self._handle, kind, batch)
+        llama.llama_synchronize(self._handle)
+        # Metal only logs that a pass failed, and leaves the logits of the one before.
+        if status or errors:
+            raise failure("run a batch", "Run again with --verbose for its log.")
         self.passes += 1
 
     def encode(self, entries: Sequence[Entry]) -> None:
@@ -269,18 +252,3 @@ class Context:
         if not 0 <= sequence < self.plan.parallel:
             raise ValueError(f"llama.cpp would abort on sequence {sequence}")
         return sequence
-
-
-def quantize(source: Path, target: Path, file_type: int, imatrix: Mapping[str, Logits]) -> None:
-    params = llama.llama_model_quantize_default_params()
-    params.ftype, params.allow_requantize = file_type, True
-    params.max_buf_size = 1 << 30
-    entries = (llama.llama_model_imatrix_data * (len(imatrix) + 1))()
-    for entry, (name, values) in zip(entries, imatrix.items(), strict=False):
-        entry.name, entry.size = name.encode(), values.size
-        entry.data = values.ctypes.data_as(c.POINTER(c.c_float))
-    if imatrix:
-        params.imatrix = entries
-    _errors.clear()
-    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(target), c.byref(params)):
-        raise _failure(f"quantize {source.name}", "Check free disk space, and --imatrix if given.")

@@ -1,173 +1,220 @@
-"""Choosing GPU layers, parallel sequences, cache, batch size and threads together."""
+"""Choosing a plan. Formulas propose, and once the model's file is here llama.cpp's figures decide."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Literal
 
-from gguf_bleu.engine import footprint as sizes
-from gguf_bleu.engine.footprint import HOST, Shape, footprint
+from gguf_bleu.engine import backends, candidates, duration, footprint
+from gguf_bleu.engine.candidates import Ladder, PlacementOptions
+from gguf_bleu.engine.footprint import HOST, Footprint, Shape
 from gguf_bleu.engine.machine import Device, Machine
-from gguf_bleu.engine.work import MAX_PARALLEL, Plan, Request, Workload
+from gguf_bleu.engine.work import Lengths, Plan
 from gguf_bleu.text import counted, size
 
-_PARALLEL = (MAX_PARALLEL, 192, 128, 96, 64, 48, 32, 24, 16, 8, 4, 2, 1)
-_CPU_PARALLEL = 128  # more gains little on a CPU, and a resumed run repeats more
-_ENCODER_PARALLEL = 8, 32  # on a CPU, on a GPU: T5 attends over the tokens of all sequences
-_NARROW = 1024
+Simulate = Callable[[Plan], Footprint]
 _DEVICE_RESERVE = 600_000_000  # for the driver's own pools
 _HOST_SHARE = 0.9
-_SLACK = 1.15  # so that most waves of longer sentences still fill every slot
-_CHEAP_CACHE = 500_000_000
-_CPU_PENALTY = 4  # a GPU that holds few layers still computes the others
-_DEVICE_ADVANTAGE = 30  # a GPU reads its own memory about this much faster than the host's
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """The choices that the user made."""
-
-    gpu_layers: int | Literal["auto", "all"] = "auto"
-    parallel: int | None = None
-    threads: int | None = None
-
-
-def typical_workload() -> Workload:
-    """Lengths like the default protocol's, for planning before a model is at hand."""
-    return Workload([0] * 287, [Request([0] * 32, limit=100, expected=36)] * 995)
+_FRUGAL_PARALLEL = 16
+_STEP_DOWN = 0.85
 
 
 def _room(device: Device) -> int:
     return device.free - min(_DEVICE_RESERVE, device.free // 4)
 
 
-def fits(shape: Shape, plan: Plan, machine: Machine) -> bool:
-    used, devices = footprint(shape, plan), {device.name: device for device in machine.devices}
-    if not all(name in devices and used[name] <= _room(devices[name]) for name in plan.layers):
+def _spare(machine: Machine) -> Machine:
+    return replace(machine, free=int(machine.free * _HOST_SHARE))
+
+
+def fits(totals: Mapping[str, int], machine: Machine) -> bool:
+    devices = [device for device in machine.devices if device.name in totals]
+    if any(totals[device.name] > _room(device) for device in devices):
         return False
-    shared = sum(used[name] for name in plan.layers if devices[name].shared)
-    return used[HOST] + shared <= machine.free
+    shared = sum(totals[device.name] for device in devices if device.shared)
+    return totals[HOST] + shared <= machine.free
 
 
-def still_fits(shape: Shape, plan: Plan, machine: Machine) -> bool:
-    """A stored plan may eat into the reserves, since another plan gives other translations."""
-    devices = tuple(replace(d, free=2 * d.free - _room(d)) for d in machine.devices)
-    return fits(shape, plan, replace(machine, devices=devices, free=machine.capacity))
+def has_host_weights(shape: Shape, plan: Plan) -> bool:
+    return footprint.host_layers(shape, plan) > 0 or plan.host_experts > 0
 
 
-def _fill(shape: Shape, plan: Plan, devices: list[Device], count: int) -> dict[str, int] | None:
-    """Deal the last `count` layers to the devices in turn, or None if they do not hold them."""
-    every = sizes.layer_sizes(shape, plan.cells, plan.parallel)
-    left, layers = every[len(every) - count :], {}
-    for n, device in enumerate(devices):
-        streams = count < len(every) and n == 0
-        room = _room(device) - sizes.device_overhead(shape, plan.cells, plan.batch, streams)
-        taken = 0
-        while taken < len(left) and left[taken] <= room:
-            room -= left[taken]
-            taken += 1
-        if taken:
-            layers[device.name], left = taken, left[taken:]
-    return None if left else layers
+@dataclass(frozen=True)
+class Choice:
+    """A plan, with what it takes on one machine."""
 
+    shape: Shape
+    machine: Machine
+    lengths: Lengths
+    plan: Plan
+    footprint: Footprint
 
-def _cells(workload: Workload, count: float) -> int:
-    """Room for the prefix and `count` more tokens, in the steps that llama.cpp allocates."""
-    return math.ceil((len(workload.prefix) + count) / 256) * 256
+    @property
+    def is_tight(self) -> bool:
+        """It needs more memory than is free now."""
+        return not fits(self.footprint.totals, self.machine)
 
+    @property
+    def still_fits(self) -> bool:
+        """A stored plan may eat into the reserves, since another plan gives other translations."""
+        devices = tuple(replace(d, free=2 * d.free - _room(d)) for d in self.machine.devices)
+        utmost = replace(self.machine, devices=devices, free=self.machine.capacity)
+        return fits(self.footprint.totals, utmost)
 
-def _candidates(shape: Shape, machine: Machine, work: Workload, wishes: Wishes) -> Iterator[Plan]:
-    """For each number of parallel sequences, the plan with the most layers on devices."""
-    every = len(shape.weights) + 1
-    devices = sorted(machine.devices, key=lambda d: -d.free) if wishes.gpu_layers != 0 else []
-    counts = list(range(every if devices else 0, -1, -1))
-    if wishes.gpu_layers != "auto":
-        counts = [every if wishes.gpu_layers == "all" else min(wishes.gpu_layers, every)]
-    most = (_ENCODER_PARALLEL if shape.encoder else (_CPU_PARALLEL, MAX_PARALLEL))[bool(devices)]
-    threads = wishes.threads or machine.cores
-    # A narrow model's operations are so short that threads spend much of their time waiting for
-    # each other. Two waves on half the threads each wait less.
-    divides = shape.width <= _NARROW and threads % 2 == 0 and len(work.requests) > most // 2
-    lanes = 2 if divides and not devices and not wishes.parallel else 1
-    most //= 1 if shape.encoder else lanes
-    options = [wishes.parallel] if wishes.parallel else [p for p in _PARALLEL if p <= most]
-    prompts = [1 if shape.encoder else len(r.tokens) for r in work.requests]
-    pairs = list(zip(prompts, work.requests, strict=True))
-    likely = fmean(n + len(r.target) + r.expected for n, r in pairs) * _SLACK
-    worst = [n + len(r.target) + r.limit for n, r in pairs]
-    longest, usual_worst = max(worst), fmean(worst)
-    longest_source = max(len(r.tokens) for r in work.requests) if shape.encoder else 0
-    affordable = _CHEAP_CACHE // max(1, lanes * sum(shape.cell)) // 256 * 256
-    for parallel in sorted(
-        {min(p, math.ceil(len(work.requests) / lanes)) for p in options}, reverse=True
-    ):
-        # Outputs that outgrow the cache cost time, so it allows for the worst while that is cheap.
-        cells = max(
-            _cells(work, max(parallel * likely, longest, longest_source)),
-            min(_cells(work, parallel * usual_worst), affordable),
+    @property
+    def pinned(self) -> bool:
+        """Pinned memory cannot be paged out, so a tight plan maps the file."""
+        if not (self.plan.layers and has_host_weights(self.shape, self.plan)):
+            return False
+        first = self.machine.device(next(iter(self.plan.layers)))
+        has_room = fits(self.footprint.totals, _spare(self.machine))
+        return backends.of(first.name).pins and not first.shared and has_room
+
+    @property
+    def leaves_gpu_idle(self) -> bool:
+        """The CPU would generate with the host's weights, while a GPU that could do it waits."""
+        if not (self.plan.layers and has_host_weights(self.shape, self.plan)):
+            return not self.plan.layers
+        takes_over = backends.of(next(iter(self.plan.layers))).takes_over
+        return takes_over and self.plan.parallel < backends.takeover_batch()
+
+    @property
+    def typical_seconds(self) -> float:
+        return duration.seconds(
+            self.shape, self.plan, self.footprint, self.machine, self.lengths, self.pinned
         )
-        for count in counts:
-            streams = 0 < count < every and not shape.encoder and not devices[0].shared
-            batch = max(2048 if streams and parallel > 16 else 512, longest_source)
-            plan = Plan(
-                layers={},
-                parallel=parallel,
-                wave=2 * parallel if streams else parallel,
-                cells=max(cells, -(-batch // 256) * 256),
-                batch=batch,
-                threads=threads // lanes,
-                lanes=lanes,
-                # On x86, llama.cpp's tiled K-quant kernels beat its repacked ones on full batches.
-                repack=count == 0 and not (machine.x86 and shape.k_quants),
-            )
-            if (layers := _fill(shape, plan, devices, count)) is not None:
-                plan = replace(plan, layers=layers)
-                if fits(shape, plan, machine):
-                    yield plan
-                break
+
+    @property
+    def backend(self) -> str:
+        devices = map(self.machine.device, self.plan.layers)
+        return " + ".join(f"{device.name} ({device.description})" for device in devices) or "CPU"
+
+    def describe(self) -> str:
+        plan, totals = self.plan, self.footprint.totals
+        where = f"{sum(plan.layers.values())}/{self.shape.layer_count} GPU layers"
+        if plan.host_experts:
+            where += f", the experts of {plan.host_experts} in RAM"
+        memory = (f"{size(n)} {'RAM' if place == HOST else place}" for place, n in totals.items())
+        return (
+            f"{where if plan.layers else 'CPU'}, {counted(plan.lanes * plan.threads, 'thread')}, "
+            f"{plan.lanes * plan.parallel} at once, batch {plan.batch}, {' + '.join(memory)}"
+        )
+
+    def smaller_machine(self, on_host: bool) -> Machine:
+        """The machine as it must be assumed after an allocation for this plan failed."""
+        machine = self.machine
+        less = {place: int(n * _STEP_DOWN) for place, n in self.footprint.totals.items()}
+        if on_host or not self.plan.layers:
+            free, capacity = min(machine.free, less[HOST]), min(machine.capacity, less[HOST])
+            return replace(machine, free=free, capacity=capacity)
+        devices = (replace(d, free=min(d.free, less.get(d.name, d.free))) for d in machine.devices)
+        return replace(machine, devices=tuple(devices))
 
 
-def _cost(shape: Shape, plan: Plan) -> float:
-    """The bytes that passes must move for each token."""
-    every = sizes.layer_sizes(shape, plan.cells, plan.parallel)
-    on_host = len(every) - sum(plan.layers.values())
-    weights = [*shape.weights, shape.output]
-    moved = sum(every[:on_host]) if plan.layers else sum(weights) * _CPU_PENALTY
-    return (moved + sum(weights[on_host:]) / _DEVICE_ADVANTAGE) / plan.parallel
+def _family(plan: Plan) -> tuple[int, int, int]:
+    """Plans that differ only in their offload have much the same buffers."""
+    return plan.parallel, plan.wave, plan.batch
 
 
-def choose(shape: Shape, machine: Machine, work: Workload, wishes: Wishes) -> Plan | None:
-    """The fastest plan within free memory, else a frugal one within the machine's capacity."""
-    spare = replace(machine, free=int(machine.free * _HOST_SHARE))
-    if plans := list(_candidates(shape, spare, work, wishes)):
-        return min(plans, key=lambda plan: _cost(shape, plan))
-    plans = list(_candidates(shape, replace(machine, free=machine.capacity), work, wishes))
-    return min(plans, key=lambda plan: abs(plan.parallel - 16), default=None)
+class _Planner:
+    """Proposes the best plan by the formulas, as corrected by what has been simulated so far."""
+
+    def __init__(
+        self, shape: Shape, machine: Machine, lengths: Lengths, options: PlacementOptions
+    ) -> None:
+        self.shape, self.machine, self.lengths, self.options = shape, machine, lengths, options
+        usable = machine.devices if options.gpu_layers != 0 else ()
+        self.devices = sorted(usable, key=lambda device: -device.free)
+        self.simulated: list[tuple[Plan, Footprint]] = []
+        self.cache_factor = 1.0
+
+    def known(self, plan: Plan) -> Footprint | None:
+        return next((found for other, found in self.simulated if other == plan), None)
+
+    def learn(self, plan: Plan, found: Footprint) -> None:
+        self.simulated.append((plan, found))
+        if estimated := sum(footprint.estimate(self.shape, plan).cache.values()):
+            self.cache_factor = sum(found.cache.values()) / estimated
+
+    def _nearest(self, plan: Plan, on_devices: bool) -> tuple[Plan, Footprint] | None:
+        """The latest simulation of its family, or else of any that runs where it does."""
+        alike = [pair for pair in self.simulated if bool(pair[0].layers) == on_devices]
+        related = [pair for pair in alike if _family(pair[0]) == _family(plan)]
+        return (related or alike)[-1] if alike else None
+
+    def _choices(self, ladder: Ladder | Plan) -> Iterator[Choice]:
+        """A CPU's plan, or a ladder's plans from the most offload down."""
+        shape = self.shape.with_cache_scaled(self.cache_factor)
+        base = ladder.plan if isinstance(ladder, Ladder) else ladder
+        errors: dict[str, int] = {}
+        if nearest := self._nearest(base, isinstance(ladder, Ladder)):
+            estimated = footprint.estimate(shape, nearest[0]).totals
+            errors = {place: n - estimated[place] for place, n in nearest[1].totals.items()}
+        plans: Iterator[Plan] = iter([base])
+        if isinstance(ladder, Ladder):
+            rooms = {d.name: _room(d) - errors.get(d.name, 0) for d in self.devices}
+            plans = candidates.dealt(shape, ladder, rooms)
+        for plan in plans:
+            if not (used := self.known(plan)):
+                used = footprint.estimate(shape, plan)
+                compute = {place: n + errors.get(place, 0) for place, n in used.compute.items()}
+                used = replace(used, compute=compute)
+                if nearest and not nearest[1].per_sequence and nearest[0].layers == plan.layers:
+                    used = replace(used, per_sequence=False)
+            yield Choice(shape, self.machine, self.lengths, plan, used)
+
+    def _ladders(self) -> Iterator[Ladder | Plan]:
+        shape, machine, lengths, options = self.shape, self.machine, self.lengths, self.options
+        if self.devices:
+            yield from candidates.on_devices(shape, machine, self.devices[0], lengths, options)
+        if options.gpu_layers in ("auto", 0):
+            yield from candidates.on_cpu(shape, machine, lengths, options)
+
+    def _offers(self) -> Iterator[Choice]:
+        """Of each ladder, the plan with the most offload that its devices hold."""
+        any_host = replace(self.machine, free=1 << 62)
+        held_whole = set()
+        for ladder in self._ladders():
+            if isinstance(ladder, Ladder) and ladder.plan.parallel in held_whole:
+                continue
+            holding = (c for c in self._choices(ladder) if fits(c.footprint.totals, any_host))
+            if choice := next(holding, None):
+                yield choice
+                if not has_host_weights(self.shape, choice.plan):
+                    held_whole.add(choice.plan.parallel)
+
+    def best(self) -> Choice | None:
+        spare, utmost = _spare(self.machine), replace(self.machine, free=self.machine.capacity)
+
+        def rank(choice: Choice) -> tuple[bool, bool, int, float]:
+            is_short = not fits(choice.footprint.totals, spare)
+            # A plan that pushes other programs aside takes little more than it must.
+            enough = 2 * backends.takeover_batch() if choice.plan.refills else _FRUGAL_PARALLEL
+            excess = max(0, choice.plan.parallel - enough) if is_short else 0
+            return choice.leaves_gpu_idle, is_short, excess, choice.typical_seconds
+
+        possible = (offer for offer in self._offers() if fits(offer.footprint.totals, utmost))
+        return min(possible, key=rank, default=None)
+
+    def smallest(self) -> Plan:
+        """A plan from whose simulation the formulas can learn, when by them nothing fits."""
+        options = replace(self.options, gpu_layers=0)
+        return list(candidates.on_cpu(self.shape, self.machine, self.lengths, options))[-1]
 
 
-def smaller(shape: Shape, plan: Plan, machine: Machine, on_host: bool = False) -> Machine:
-    """The machine as it must be assumed after an allocation for `plan` failed."""
-    used = footprint(shape, plan)
-    if on_host or not plan.layers:
-        host = int(used[HOST] * 0.85)
-        return replace(machine, free=min(machine.free, host), capacity=min(machine.capacity, host))
-    devices = tuple(
-        replace(d, free=min(d.free, int(used.get(d.name, d.free) * 0.85))) for d in machine.devices
-    )
-    return replace(machine, devices=devices)
+def choose(
+    shape: Shape,
+    machine: Machine,
+    lengths: Lengths,
+    options: PlacementOptions,
+    simulate: Simulate | None = None,
+) -> Choice | None:
+    """The fastest plan within free memory, else a frugal one within the machine's capacity.
 
-
-def backend(plan: Plan, machine: Machine) -> str:
-    described = {device.name: device.description for device in machine.devices}
-    return " + ".join(f"{name} ({described[name]})" for name in plan.layers) or "CPU"
-
-
-def describe(shape: Shape, plan: Plan) -> str:
-    used = footprint(shape, plan)
-    memory = " + ".join(f"{size(n)} {'RAM' if name == HOST else name}" for name, n in used.items())
-    where = f"{sum(plan.layers.values())}/{len(shape.weights) + 1} GPU layers"
-    return (
-        f"{where if plan.layers else 'CPU'}, {counted(plan.lanes * plan.threads, 'thread')}, "
-        f"{plan.lanes * plan.parallel} at once, batch {plan.batch}, {memory}"
-    )
+    Without `simulate` it is an estimate. With it, only a plan that has been simulated is chosen.
+    """
+    planner = _Planner(shape, machine, lengths, options)
+    while True:
+        best = planner.best()
+        plan = best.plan if best else planner.smallest()
+        if not simulate or planner.known(plan):
+            return best
+        planner.learn(plan, simulate(plan))

@@ -66,6 +66,8 @@ class Scheduler(Generic[S]):
         self.waiting: deque[S] = deque()
         self.running: list[S] = []
         self.encoded = 0
+        self.is_reading = True
+        """The last pass held mostly prompts."""
         prefix = [(token, n, self.plan.parallel, False) for n, token in enumerate(workload.prefix)]
         for n in range(0, len(prefix), self.plan.batch):
             context.decode(prefix[n : n + self.plan.batch])
@@ -131,6 +133,7 @@ class Scheduler(Generic[S]):
         # A pass of one token a sequence attends per sequence, and a mixed one over everybody's
         # cells. Mixing pays only where passes are so dear that the plan refills a wave's slots.
         chosen = stepping + reading if self.plan.refills else reading or stepping
+        self.is_reading = sum([len(s.tokens) - s.cached for s in chosen]) > 4 * len(chosen)
         entries: list[Entry] = []
         owners: list[S] = []
         for s in chosen:

@@ -7,12 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gguf_bleu.engine import native
+from gguf_bleu.engine import devices as hardware
+from gguf_bleu.engine import library, native, quantizing, simulation
 from gguf_bleu.engine.decoding import Generator, Measurer
 from gguf_bleu.engine.driving import drive
+from gguf_bleu.engine.footprint import Footprint, Shape
 from gguf_bleu.engine.machine import Device
 from gguf_bleu.engine.tokenizing import Tokenizer
-from gguf_bleu.engine.work import Job, Prompt, Request, Sampling, Usage, Workload
+from gguf_bleu.engine.work import Job, Plan, Prompt, Request, Sampling, Usage, Workload
 from gguf_bleu.events import Log, Stage
 
 Send = Callable[[Any], None]
@@ -20,7 +22,7 @@ Send = Callable[[Any], None]
 
 @contextmanager
 def logging_to(send: Send) -> Iterator[None]:
-    with native.watching(lambda line: send(Log(line))):
+    with library.watching(lambda line: send(Log(line))):
         yield
 
 
@@ -30,7 +32,11 @@ def tokenizer(model: Path) -> Tokenizer:
 
 
 def devices(send: Send) -> tuple[Device, ...]:
-    return native.devices()
+    return hardware.measure()
+
+
+def simulate(send: Send, model: Path, shape: Shape, plan: Plan) -> Footprint:
+    return simulation.simulate(model, shape, plan)
 
 
 def tokenize(send: Send, model: Path, prompts: Sequence[Prompt]) -> list[list[int]]:
@@ -57,8 +63,8 @@ def quantize(
         if match := re.match(r"\[ *(\d+)/ *(\d+)\]", line):
             send(Stage("quantize", name, int(match[1]) / int(match[2])))
 
-    with native.watching(watch):
-        native.quantize(source, target, file_type, imatrix)
+    with library.watching(watch):
+        quantizing.quantize_file(source, target, file_type, imatrix)
 
 
 def generate(send: Send, job: Job, sampling: Sampling, stop: bytes, done: Collection[int]) -> Usage:

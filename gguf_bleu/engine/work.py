@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, Self
 
 
 class Part(NamedTuple):
@@ -51,6 +52,45 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Lengths:
+    """What planning needs to know of a workload, in tokens. All but the longest are means."""
+
+    count: int
+    prefix: int
+    prompt: float
+    output: float
+    likely_cells: float
+    """What a sequence adds to the cache."""
+    limit_cells: float
+    """The same, if it runs to its limit."""
+    longest_cells: int
+    longest_source: int = 0
+    """For an encoder, which needs it in one batch."""
+
+    @classmethod
+    def of(cls, workload: Workload, encoder: bool) -> Self:
+        requests = workload.requests
+        # An encoder's prompt stays out of the cache, and its decoder starts with one token.
+        given = [(1 if encoder else len(r.tokens)) + len(r.target) for r in requests]
+        at_limit = [n + request.limit for n, request in zip(given, requests, strict=True)]
+        output = fmean(request.expected for request in requests)
+        return cls(
+            count=len(requests),
+            prefix=len(workload.prefix),
+            prompt=fmean(len(request.tokens) + len(request.target) for request in requests),
+            output=output,
+            likely_cells=fmean(given) + output,
+            limit_cells=fmean(at_limit),
+            longest_cells=max(at_limit),
+            longest_source=max(len(request.tokens) for request in requests) if encoder else 0,
+        )
+
+
+PROTOCOL_LENGTHS = Lengths(995, 287, 32, 36, 68, 132, 132)
+"""Like those of the default test set and prompt, for Llama 2."""
+
+
+@dataclass(frozen=True)
 class Plan:
     """All that decides which batches llama.cpp sees, and where it computes them."""
 
@@ -65,6 +105,8 @@ class Plan:
     repack: bool
     lanes: int = 1
     """Waves that run side by side, each with a cache and `threads` of its own."""
+    host_experts: int = 0
+    """This many of the first layers keep their experts on the host, wherever the rest of them is."""
 
     @property
     def refills(self) -> bool:
@@ -78,6 +120,8 @@ class Job:
     plan: Plan
     workload: Workload
     logit_scale: float = 1.0
+    pinned: bool = False
+    """The host's weights are in pinned memory. That alters speed, and no result."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +154,12 @@ class Step:
     fraction: float
     usage: Usage
     finished: Sequence[Completion | Likelihood]
+    prompts_read: int | None = None
+    """Set while the passes hold mostly prompts."""
+    speed: float = 0.0
+    """Tokens a second, since prompts were last read."""
 
 
 MAX_PARALLEL = 255  # llama.cpp has 256 sequences, and the prefix takes one
 MAX_OUTPUTS = 256  # rows of logits in one pass
+EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # what follows a layer's number

@@ -5,12 +5,11 @@ import pickle
 import pkgutil
 import queue
 import signal
-import sys
 import threading
 import traceback
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gguf_bleu.errors import AllocationError, Error
 
@@ -24,17 +23,19 @@ def _leave() -> None:
     os._exit(0)
 
 
-def _listen() -> None:
+def _listen(requests: BinaryIO) -> None:
     # llama.cpp's calls release the interpreter's lock, so this thread sees the pipe close at once.
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
-            _requests.put(pickle.load(sys.stdin.buffer))
+            _requests.put(pickle.load(requests))
     _leave()
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, loading numpy's libraries hangs while a thread waits on standard input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # native code prints
     sending = threading.Lock()
 
@@ -43,10 +44,10 @@ def main() -> None:
             with sending:
                 pickle.dump((last, message), replies)
                 replies.flush()
-        except BrokenPipeError:
+        except OSError:  # Windows does not call it a broken pipe
             _leave()
 
-    threading.Thread(target=_listen, daemon=True).start()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
     from gguf_bleu.engine import tasks
 
     while True:

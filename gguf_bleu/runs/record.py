@@ -11,7 +11,7 @@ from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine.work import Plan, Usage
 from gguf_bleu.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """sacreBLEU's metrics, as statistics for each sentence that can be summed and resampled."""
 
 import logging
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +88,7 @@ def _bleu_scorer(tokenize: str) -> BLEU:
     except (ImportError, RuntimeError):
         raise InputError(
             f"The tokenizer {tokenize} needs an extra package. Install it:\n"
-            + shlex.join([*builds.installer(), f"sacrebleu[{tokenize[:2]}]"])
+            + builds.typed([*builds.installer(), f"sacrebleu[{tokenize[:2]}]"])
         ) from None
     except (OSError, SystemExit):
         raise InputError(

@@ -27,9 +27,8 @@ class Family:
         """An estimate for a file of this many bytes, for use before it is downloaded."""
         kv = self.width * self.kv_heads // self.heads
         layer = self.width * (2 * self.width + 2 * kv + 3 * self.hidden)
-        table = (
-            size * _VOCABULARY * self.width // (self.layers * layer + 2 * _VOCABULARY * self.width)
-        )
+        count = self.layers * layer + 2 * _VOCABULARY * self.width
+        table = size * _VOCABULARY * self.width // count
         return Shape(
             weights=[(size - 2 * table) // self.layers] * self.layers,
             cell=[4 * kv] * self.layers,
@@ -42,6 +41,8 @@ class Family:
             heads=self.heads,
             vocabulary=_VOCABULARY,
             context=4096,
+            bits=8 * size / count,
+            experts=[0] * self.layers,
         )
 
 

@@ -6,10 +6,11 @@ need the disk twice for a join. So its HTTP layer writes into a file that is kep
 
 import hashlib
 import logging
+import time
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gguf_bleu import network, storage
+from gguf_bleu import forecast, network, storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights.hub import OTHERWISE, File, Remote, part_size
@@ -70,8 +71,10 @@ def _receive(part: Remote, out: BinaryIO, had: int, emit: Listener) -> None:
 
     emit(Stage("download", part.name, had / max(part.size, 1)))
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retry warnings quote URLs
+    began = time.monotonic()
     with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE):
         http_get(_url(part), out, resume_size=had, headers=build_hf_headers(), tqdm_class=Progress)
+    forecast.learn_download(part.size - had, time.monotonic() - began)
 
 
 def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str | None:

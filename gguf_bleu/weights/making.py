@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from gguf_bleu import storage
+from gguf_bleu import forecast, storage
 from gguf_bleu.engine.builds import REQUIREMENT
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener, Note, Stage
-from gguf_bleu.text import listed, size
+from gguf_bleu.text import listed, roughly, size
 from gguf_bleu.weights import download, header, levels, model
 from gguf_bleu.weights.hub import Remote
 from gguf_bleu.weights.sources import Options, Source
@@ -62,6 +62,9 @@ def announce(sources: list[Source], options: Options, emit: Listener) -> None:
     if total := _download_size(sources):
         labels = dict.fromkeys(s.name if s.is_made else s.label for s in sources if not s.is_here)
         emit(Note(f"To download: {listed(labels)}; {size(total)} in all, into {options.models}"))
+        speed = forecast.download_speed()
+        if total / speed > forecast.WORTH_SAYING:
+            emit(Note(f"That will take {roughly(total / speed)} at {size(speed)} a second."))
 
 
 def _quantize(worker: Worker, origin: Path, draft: Path, source: Source, options: Options) -> None:

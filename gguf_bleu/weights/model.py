@@ -9,6 +9,7 @@ from typing import Any
 
 from gguf_bleu import storage
 from gguf_bleu.engine.footprint import Shape
+from gguf_bleu.engine.work import EXPERT_TENSORS
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
 from gguf_bleu.weights import header, levels
@@ -24,8 +25,9 @@ class Model:
     files: list[Path]
     level: str
     size: int
-    bits: float
     shape: Shape
+    tensor_types: list[str]
+    """Those of its matrices."""
     chat_template: str | None
     bos: str
     eos: str
@@ -52,12 +54,14 @@ def shards(path: Path) -> list[Path]:
 def _shape(path: Path, found: Header) -> Shape:
     architecture = found.metadata["general.architecture"]
     layers: Counter[int] = Counter()
+    experts: Counter[int] = Counter()
     types: Counter[str] = Counter()
     others = {}
     for tensor in found.tensors:
         types[tensor.type] += tensor.size
         if match := _LAYER.match(tensor.name):
             layers[int(match[1])] += tensor.size
+            experts[int(match[1])] += tensor.size if re.search(EXPERT_TENSORS, tensor.name) else 0
         else:
             others[tensor.name] = tensor.size
 
@@ -79,6 +83,7 @@ def _shape(path: Path, found: Header) -> Shape:
     cell = [2 * pair * count for count in numbers("attention.head_count_kv", heads)]
     state = number("ssm.inner_size") * (number("ssm.state_size") + number("ssm.conv_kernel"))
     state = 4 * (state + width * number("wkv.head_size"))
+    weights = sum(math.prod(tensor.shape) for tensor in found.tensors)
     output = "output.weight" in others
     embedding = sum(count for name, count in others.items() if "token_embd" in name)
     return Shape(
@@ -96,6 +101,9 @@ def _shape(path: Path, found: Header) -> Shape:
         vocabulary=len(found.metadata["tokenizer.ggml.tokens"]),
         context=number("context_length"),
         encoder=any(tensor.name.startswith("enc.") for tensor in found.tensors),
+        bits=8 * sum(types.values()) / max(weights, 1),
+        experts=[experts[n] for n in sorted(layers)],
+        expert_share=number("expert_used_count") / max(number("expert_count"), 1),
         k_quants=types.most_common(1)[0][0] not in _REPACKED_ON_X86,
     )
 
@@ -138,13 +146,12 @@ def _describe(files: list[Path]) -> dict[str, Any]:
     file_type, template = metadata.get("general.file_type"), metadata.get("tokenizer.chat_template")
     stated = next((n for n, level in levels.LEVELS.items() if level.file_type == file_type), None)
     named = levels.split_name(SHARD.sub("", files[0].name).removesuffix(".gguf"))[1]
-    weights = sum(math.prod(tensor.shape) for tensor in found.tensors)
     largest = max(found.tensors, key=lambda tensor: tensor.size)
     return {
         "level": (stated if named in levels.LEVELS else named) or stated or named or largest.type,
         "size": sum(file.stat().st_size for file in files),
-        "bits": 8 * sum(tensor.size for tensor in found.tensors) / max(weights, 1),
         "shape": asdict(_shape(files[0], found)),
+        "tensor_types": sorted({tensor.type for tensor in found.tensors if len(tensor.shape) > 1}),
         "chat_template": template if isinstance(template, str) else None,
         "bos": token("bos", 1),
         "eos": token("eos", 2),

@@ -1,5 +1,8 @@
 """Tasks that look inside the engine. Like its own, they run in a worker process."""
 
+import re
+from contextlib import closing
+
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.work import Job, Plan, Request, Sampling, Workload
 
@@ -51,6 +54,22 @@ def evaluated(send, job):
     native.Context.decode = watched
     tasks.generate(send, job, GREEDY, NEVER, ())
     return prompts
+
+
+def reserved(send, path, plan):
+    """Load for real. Gives the bytes that llama.cpp reserves in each place, and its log."""
+    from gguf_bleu.engine import devices, library, native
+
+    log, before = [], devices.measure()
+    with library.watching(log.append):
+        model = native.Model(path, plan)
+    assert model.has_flash_attention  # its probe logs buffers of its own
+    with library.watching(log.append), closing(model), closing(native.Context(model, plan)):
+        after = devices.measure()
+    taken = {old.name: old.free - new.free for old, new in zip(before, after, strict=True)}
+    on_host = re.findall(r"(?:CPU\w*|CUDA_Host) +\w+ buffer size = +([\d.]+) MiB", "".join(log))
+    places = {name: taken[name] for name in plan.layers}
+    return places | {"host": sum(map(float, on_host)) * 2**20}, "".join(log)
 
 
 def whole_tokens(send, path, texts, special):

@@ -16,6 +16,7 @@ class Size:
     kv_heads: int = 2
     hidden: int = 128
     context: int = 4096
+    experts: int = 0
 
 
 TINY = Size()
@@ -25,14 +26,15 @@ LLAMA_70B = Size(80, 8192, 64, 8, 28672)
 
 
 @functools.cache
-def vocabulary(path=None):
-    """Tokens, scores and types: those of a GGUF file, or bytes and letters."""
-    if path:
-        fields = gguf.GGUFReader(path).fields
+def vocabulary(source=None):
+    """Tokens, scores and types: those of a GGUF file, or bytes and letters, padded to a count."""
+    if source and not isinstance(source, int):
+        fields = gguf.GGUFReader(source).fields
         return [
             fields[f"tokenizer.ggml.{k}"].contents() for k in ("tokens", "scores", "token_type")
         ]
     letters = ["▁", *map(chr, range(33, 127)), *(a + b for a in "▁etaoinsr" for b in "etaoinsrhd")]
+    letters += [f"unused{n}" for n in range(259 + len(letters), source or 0)]
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{n:02X}>" for n in range(256)), *letters]
     return tokens, [0.0] * len(tokens), [2, 3, 3] + [6] * 256 + [1] * len(letters)
 
@@ -45,6 +47,14 @@ def _layer(arch, size, recurrent):
         "ffn_up.weight": (size.hidden, w),
         "ffn_down.weight": (w, size.hidden),
     }
+    if size.experts:
+        feed_forward = {
+            "ffn_norm.weight": (w,),
+            "ffn_gate_inp.weight": (size.experts, w),
+            "ffn_gate_exps.weight": (size.experts, size.hidden, w),
+            "ffn_up_exps.weight": (size.experts, size.hidden, w),
+            "ffn_down_exps.weight": (size.experts, w, size.hidden),
+        }
     if recurrent:
         state_space = {
             "attn_norm.weight": (w,),
@@ -85,6 +95,24 @@ def _q4_k_m_type(name, size):
     return Type.Q4_K
 
 
+def _q2_k_type(name, size):
+    """Q2_K's mix in 2023, when only the queries, keys and embeddings had that type."""
+    if name == "output.weight":
+        return Type.Q6_K
+    if "attn_v" in name and size.layers == 80:
+        return Type.Q5_K
+    return Type.Q2_K if name.split(".")[-2] in ("attn_q", "attn_k", "token_embd") else Type.Q3_K
+
+
+# Each level's file type, and the type that it gives a matrix.
+_LEVELS = {
+    "F32": (0, lambda name, size: Type.F32),
+    "Q8_0": (7, lambda name, size: Type.Q8_0),
+    "Q4_K_M": (15, _q4_k_m_type),
+    "Q2_K": (10, _q2_k_type),
+}
+
+
 def _values(name, shape, kind, rng):
     if kind != Type.F32:
         # Quantizing gigabytes is slow, so a few random rows are drawn again and again.
@@ -112,6 +140,9 @@ def _describe(writer, arch, size, recurrent):
         [0 if r else size.kv_heads for r in recurrent] if any(recurrent) else size.kv_heads
     )
     writer.add_layer_norm_rms_eps(1e-5)
+    if size.experts:
+        writer.add_expert_count(size.experts)
+        writer.add_expert_used_count(2)
     if arch == "gemma2":
         writer.add_sliding_window(24)
     if any(recurrent):
@@ -134,7 +165,7 @@ def build(
     *,
     arch="llama",
     vocab=None,
-    q4_k_m=False,
+    level="F32",
     seed=0,
     edit=None,
     metadata=None,
@@ -144,13 +175,14 @@ def build(
     """Write a model with the metadata of the 2023 Llama 2 files (GGUF v2, no add_bos_token).
 
     `edit(name, values)` may change F32 tensors. A `hollow` file is sparse: its weights are zero
-    and take no disk. `shard` is the number of tensors in each file.
+    and take no disk. Only that can be Q8_0 or Q2_K. `shard` is the number of tensors in each file.
     """
     tokens, scores, types = vocabulary(vocab)
     recurrent = [arch == "mamba" or (arch == "jamba" and n % 2 == 0) for n in range(size.layers)]
     writer = gguf.GGUFWriter(path, arch, split_max_tensors=shard)
     _describe(writer, arch, size, recurrent)
-    writer.add_file_type(15 if q4_k_m else 0)
+    file_type, matrix_type = _LEVELS[level]
+    writer.add_file_type(file_type)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens)
     writer.add_token_scores(scores)
@@ -165,7 +197,8 @@ def build(
             f"blk.{n}.{name}": shape for name, shape in _layer(arch, size, recurrent[n]).items()
         }
     kinds = {
-        n: _q4_k_m_type(n, size) if q4_k_m and len(s) == 2 else Type.F32 for n, s in shapes.items()
+        n: matrix_type(n, size) if len(s) > 1 and "gate_inp" not in n else Type.F32
+        for n, s in shapes.items()
     }
     total = 0
     for name, shape in shapes.items():

@@ -1,0 +1,59 @@
+"""The one module that imports llama.cpp. Only a worker process loads it: llama.cpp aborts."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import llama_cpp
+from llama_cpp._ctypes_extensions import load_shared_library
+
+from gguf_bleu.errors import AllocationError, RunError
+
+llama: Any = llama_cpp.llama_cpp
+errors: deque[str] = deque(maxlen=8)
+"""What llama.cpp has logged as errors since this was last cleared."""
+
+_LOG_ERROR = 4
+_watchers: list[Callable[[str], None]] = []
+
+
+def _on_log(level: int, message: bytes, _: object) -> None:
+    line = message.decode(errors="replace")
+    if level == _LOG_ERROR:
+        errors.append(line.strip())
+        os.write(sys.stderr.fileno(), message)  # where the parent looks after an abort
+    for watcher in _watchers:
+        watcher(line)
+
+
+_log_callback = llama.llama_log_callback(_on_log)
+llama.llama_log_set(_log_callback, None)
+llama.llama_backend_init()
+
+
+@contextmanager
+def watching(watcher: Callable[[str], None]) -> Iterator[None]:
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
+def failure(action: str, advice: str) -> RunError:
+    cause = errors[0][:300] if errors else "no reason given"
+    if AllocationError.SIGNS.search(" ".join(errors)):
+        return AllocationError(f"llama.cpp ran out of memory: {cause}")
+    return RunError(f"llama.cpp could not {action}: {cause}\n{advice}")
+
+
+@cache
+def ggml(library: str, name: str, result: Any, *arguments: Any) -> Any:
+    """A function that llama-cpp-python does not bind. Windows finds it only in its own library."""
+    function = load_shared_library(library, llama._base_path)[name]
+    function.restype, function.argtypes = result, arguments
+    return function

@@ -1,0 +1,42 @@
+"""llama.cpp's quantizer, for files and for single matrices. This runs in a worker process."""
+
+import ctypes as c
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gguf_bleu.engine.library import errors, failure, ggml, llama
+
+Values = NDArray[np.float32]
+
+
+def quantize_file(
+    source: Path, target: Path, file_type: int, imatrix: Mapping[str, Values]
+) -> None:
+    params = llama.llama_model_quantize_default_params()
+    params.ftype, params.allow_requantize = file_type, True
+    params.max_buf_size = 1 << 30
+    entries = (llama.llama_model_imatrix_data * (len(imatrix) + 1))()
+    for entry, (name, values) in zip(entries, imatrix.items(), strict=False):
+        entry.name, entry.size = name.encode(), values.size
+        entry.data = values.ctypes.data_as(c.POINTER(c.c_float))
+    if imatrix:
+        params.imatrix = entries
+    errors.clear()
+    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(target), c.byref(params)):
+        raise failure(f"quantize {source.name}", "Check free disk space, and --imatrix if given.")
+
+
+def quantize_matrix(values: Values, tensor_type: int) -> NDArray[np.uint8]:
+    """Each row's bytes in a type of ggml."""
+    rows, width = values.shape
+    arguments = c.c_int, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p
+    convert = ggml("ggml-base", "ggml_quantize_chunk", c.c_size_t, *arguments)
+    output = np.empty(values.nbytes, np.uint8)
+    importance = np.ones(width, np.float32)  # the smallest types insist on one
+    source, target = values.ctypes.data, output.ctypes.data
+    length = convert(tensor_type, source, target, 0, rows, width, importance.ctypes.data)
+    return output[:length].reshape(rows, -1)

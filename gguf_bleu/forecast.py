@@ -1,0 +1,35 @@
+"""Saying beforehand how long something will take, by what it took on this machine before."""
+
+from gguf_bleu import storage
+
+WORTH_SAYING = 120.0
+"""Seconds. Anything shorter is left to the progress bar."""
+_WORTH_LEARNING = 5.0
+_USUAL_DOWNLOAD = 100e6 / 8
+
+
+def _pace(activity: object, usual: float) -> float:
+    return float(storage.recall("pace", activity) or usual)
+
+
+def _learn(activity: object, amount: float, seconds: float) -> None:
+    if seconds >= _WORTH_LEARNING and amount > 0:
+        storage.remember("pace", activity, amount / seconds)
+
+
+def download_speed() -> float:
+    """Bytes a second."""
+    return _pace("download", _USUAL_DOWNLOAD)
+
+
+def learn_download(count: int, seconds: float) -> None:
+    _learn("download", count, seconds)
+
+
+def run_seconds(backend: str, typical_seconds: float) -> float:
+    """How long this back end takes for what typical hardware does in `typical_seconds`."""
+    return typical_seconds / _pace(["run", backend], 1.0)
+
+
+def learn_run(backend: str, typical_seconds: float, seconds: float) -> None:
+    _learn(["run", backend], typical_seconds, seconds)

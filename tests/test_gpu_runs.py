@@ -1,0 +1,106 @@
+"""Whole runs on stand-in devices that compute, soundly or not."""
+
+import re
+
+import gguf
+import pytest
+
+from gguf_bleu import RunError, evaluate
+from gguf_bleu.engine import driver_check
+from gguf_bleu.engine.client import Worker
+from gguf_bleu.events import Log, Note, Stage
+from gguf_bleu.runs import record, store
+from tests.support import commands, random_models
+from tests.test_downloads import FILE, SEVEN
+
+OPTIONS = {"data": "sample", "limit": 40, "shots": 1, "max_tokens": 4, "temperature": 0}
+SMALL = ["--data", "sample", "--limit", 2, "--max-tokens", 2]
+
+
+def run(model, **options):
+    """The run, its one plan, and llama.cpp's log."""
+    events = []
+    found = evaluate(model, on_event=events.append, verbose=True, **OPTIONS | options).runs[0]
+    (placement,) = record.read(store.path(found.id)).placements
+    return found, placement.plan, "".join(e.text for e in events if isinstance(e, Log | Note))
+
+
+def agreement(first, second):
+    return sum(a == b for a, b in zip(first.translations, second.translations, strict=True))
+
+
+@pytest.mark.parametrize("device", ["CUDA0", "MTL0"])
+def test_partial_offload_keeps_flash_attention_and_agrees_with_the_cpu(gpus, tiny, device):
+    gpus(**{device: 10**9})
+    offloaded, plan, log = run(tiny, gpu_layers=2, parallel=40)
+    assert plan.layers == {device: 2} and agreement(offloaded, run(tiny, gpu_layers=0)[0]) >= 38
+    assert re.findall(r"flash_attn += (\w+)", log)[-1] == "enabled"
+    is_pinned = "CPU_Mapped" not in log.partition("Plan:")[2]
+    assert is_pinned == (device == "CUDA0")
+
+
+def test_experts_that_do_not_fit_stay_on_the_host(gpus, tmp_path):
+    size = random_models.Size(4, 256, 4, 2, 512, experts=16)
+    model = random_models.build(tmp_path / "moe.gguf", size)
+    gpus(CUDA0=120_000_000)
+    offloaded, plan, log = run(model)
+    assert plan.layers == {"CUDA0": 5} and 0 < plan.host_experts < 4
+    assert f"the experts of {plan.host_experts} in RAM" in log
+    assert agreement(offloaded, run(model, gpu_layers=0)[0]) >= 38
+
+
+def test_a_faulty_driver_gives_no_score_and_costs_no_download(gpus, tiny, hub):
+    gpus("garbage", CUDA0=10**9)
+    hub.repos[SEVEN] = {FILE: tiny.read_bytes()}
+    for model in (tiny, FILE):
+        message = commands.error("eval", model, *SMALL, status=1)
+        assert "CUDA0 (stand-in) computes wrongly" in message and "--gpu-layers 0" in message
+    assert store.paths() == [] and hub.downloads == []
+    assert "computes wrongly" in commands.run("doctor", status=1)[0]
+    commands.run("eval", tiny, *SMALL, "--gpu-layers", 0)
+
+
+def test_a_device_is_checked_once_and_again_by_doctor_or_with_other_settings(
+    gpus, tiny, monkeypatch
+):
+    def checks():
+        evaluate(tiny, on_event=(events := []).append, fresh=True, **OPTIONS)
+        return events.count(Stage("check", "CUDA0"))
+
+    gpus(CUDA0=10**9)
+    assert (checks(), checks()) == (2, 0)  # F16, and the model's own F32
+    monkeypatch.setenv("GGML_CUDA_FORCE_CUBLAS", "1")
+    assert checks() == 2 and "agrees with the CPU" in commands.run("doctor")[0]
+    gpus("garbage", CUDA0=10**9)
+    commands.run("doctor", status=1)
+    with pytest.raises(RunError, match="computes wrongly"):
+        checks()
+
+
+def test_a_sound_device_passes_with_every_type_of_weights(gpus):
+    gpus(CUDA0=10**9)
+    types, events = [kind.name for kind in gguf.GGMLQuantizationType], []
+    with Worker() as worker:
+        driver_check.require(worker, worker.machine().devices[0], types, events.append)
+    assert len(events) == sum(map(bool, map(driver_check.CHECKED_TYPES.fullmatch, types))) > 24
+
+
+def test_a_pass_that_fails_only_in_the_log_is_never_sampled(gpus, tiny, monkeypatch):
+    gpus("late", MTL0=10**9)
+    monkeypatch.setenv("STAND_IN_FAILS_AT", str(len(random_models.vocabulary()[0])))
+    with pytest.raises(RunError, match="could not run a batch: error: command buffer 0 failed"):
+        evaluate(tiny, **OPTIONS | {"max_tokens": 1, "limit": 2})
+    assert commands.stored_rows() == 0
+
+
+def test_a_run_goes_on_when_its_gpu_is_gone(gpus, tiny, monkeypatch):
+    def stop(event):
+        if getattr(event, "done", 0):
+            raise KeyboardInterrupt
+
+    gpus(CUDA0=10**9)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(tiny, parallel=4, on_event=stop, **OPTIONS)
+    monkeypatch.setenv("STAND_IN_DEVICES", "")
+    result = evaluate(tiny, parallel=4, **OPTIONS)
+    assert result.runs[0].backend == "CPU" and "changed its plan" in " ".join(result.notes)

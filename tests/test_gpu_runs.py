@@ -11,7 +11,8 @@ from gguf_bleu.engine.client import Worker
 from gguf_bleu.events import Log, Note, Stage
 from gguf_bleu.runs import record, store
 from tests.support import commands, random_models
-from tests.test_downloads import FILE, SEVEN
+from tests.test_data_hub import parquet
+from tests.test_downloads import FILE, SEVEN, SEVENTY, brief, make_bench, serve_test_set
 
 OPTIONS = {"data": "sample", "limit": 40, "shots": 1, "max_tokens": 4, "temperature": 0}
 SMALL = ["--data", "sample", "--limit", 2, "--max-tokens", 2]
@@ -47,6 +48,20 @@ def test_experts_that_do_not_fit_stay_on_the_host(gpus, tmp_path):
     assert plan.layers == {"CUDA0": 5} and 0 < plan.host_experts < 4
     assert f"the experts of {plan.host_experts} in RAM" in log
     assert agreement(offloaded, run(model, gpu_layers=0)[0]) >= 38
+
+
+@pytest.mark.parametrize("device", ["CUDA0", "MTL0"])
+def test_the_headline_commands_use_the_gpu(gpus, hub, tmp_path, device):
+    gpus(**{device: 10**9})
+    model = random_models.build(tmp_path / "m.gguf", edit=brief).read_bytes()
+    hub.repos[SEVENTY] = {"llama-2-70b.Q4_K_M.gguf": model}
+    hub.repos[SEVEN] = {f"llama-2-7b.{level}.gguf": model for level in ("Q2_K", "Q4_K_M", "Q8_0")}
+    pairs = [{"en": f"A {n}.", "de": f"B {n}."} for n in range(300)]
+    serve_test_set(hub, parquet(translation=pairs))
+    out, err = commands.run("eval", "llama-2-70b.Q4_K_M.gguf")
+    assert f"{device} (stand-in)" in out and err.index("Check") < err.index("Download llama")
+    bench = make_bench(tmp_path)
+    assert bench.returncode == 0 and f"{device} (stand-in)" in bench.stdout
 
 
 def test_a_faulty_driver_gives_no_score_and_costs_no_download(gpus, tiny, hub):

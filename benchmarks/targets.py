@@ -12,7 +12,6 @@ from benchmarks import peers, workloads
 from benchmarks.workloads import BUILD, DATA, SMOL, T5
 from gguf_bleu import prompts
 from gguf_bleu.api.settings import PRESETS
-from gguf_bleu.data.files import read_lines
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.engine import placement
 from gguf_bleu.engine.candidates import PlacementOptions
@@ -34,6 +33,15 @@ def seconds(*arguments, before=lambda: None):
         before()
         times.append(peers.command(*arguments)[0])
     return f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+
+def read_lines(path):
+    return path.read_text("utf-8").removesuffix("\n").split("\n")
+
+
+def ten_thousand(path):
+    """Numbered, since the repeats of a pair would be resampled as one."""
+    return [f"{n} {line}" for n, line in enumerate((read_lines(path) * 11)[:10000])]
 
 
 def _python_seconds(send, job):
@@ -106,8 +114,8 @@ def commands():
 
 def twelve_runs():
     """Llama 2's real outputs, mixed at random and repeated to 10,000 sentences, as run files."""
-    systems = [(read_lines(path) * 11)[:10000] for path in sorted(DATA.glob("llama2-outputs/*.de"))]
-    columns = [(read_lines(DATA / f"mlqe/scored.{code}") * 11)[:10000] for code in ("en", "de")]
+    systems = [ten_thousand(path) for path in sorted(DATA.glob("llama2-outputs/*.de"))]
+    columns = [ten_thousand(DATA / f"mlqe/scored.{code}") for code in ("en", "de")]
     like, paths = record.read(store.paths()[0]), []
     test_set = replace(like.test_set, sources=columns[0], references=columns[1:])
     for seed in range(12):

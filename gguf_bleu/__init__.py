@@ -7,9 +7,10 @@ from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.version import __version__
 
 if TYPE_CHECKING:
-    from gguf_bleu.api.comparing import compare, score
+    from gguf_bleu.api.comparing import compare
     from gguf_bleu.api.evaluating import evaluate
     from gguf_bleu.api.results import Result
+    from gguf_bleu.api.scoring_files import score
 
 __all__ = [
     "Error",
@@ -24,7 +25,7 @@ __all__ = [
 
 _LAZY = {
     "evaluate": "evaluating",
-    "score": "comparing",
+    "score": "scoring_files",
     "compare": "comparing",
     "Result": "results",
 }

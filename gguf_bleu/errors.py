@@ -16,6 +16,11 @@ class InputError(Error):
 class RunError(Error):
     """The input was fine, but the work failed."""
 
+    @classmethod
+    def of(cls, error: OSError) -> "RunError":
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        return cls(f"{cause}.\nPut that right, and run the same command again.")
+
 
 class AllocationError(RunError):
     """llama.cpp could not get the memory that a plan asked for."""

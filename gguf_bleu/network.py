@@ -1,5 +1,6 @@
 """The Hub's failures, told as a cause and a next step."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,12 +23,25 @@ def refusal(subject: str, status: int) -> Error:
     return UnreachableError(f"The Hub answered {status} for {subject}.\nTry again later.")
 
 
+def _clean_token() -> None:
+    """A pasted token can bring invisible characters, on which the clients fail. They read it anew."""
+    from huggingface_hub import get_token
+
+    token = get_token() or ""
+    visible = "".join(c for c in token if c.isprintable() and not c.isspace())
+    if not visible.isascii():
+        raise InputError("HF_TOKEN has characters that no token has.\nCopy it again from the Hub.")
+    if visible != token:
+        os.environ["HF_TOKEN"] = visible
+
+
 @contextmanager
 def reaching(subject: str, otherwise: str) -> Iterator[None]:
     """The clients' own messages are never passed on: they can hold signed URLs or a token."""
     import httpx2
     from huggingface_hub import constants, errors
 
+    _clean_token()
     try:
         yield
     except errors.HfHubHTTPError as error:

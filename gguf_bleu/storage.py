@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,10 @@ def _folder(variable: str) -> Path | None:
 
 def home() -> Path:
     return _folder("GGUF_BLEU_HOME") or platformdirs.user_data_path("gguf-bleu")
+
+
+def runs_dir() -> Path:
+    return home() / "runs"
 
 
 def models_dir(given: PathLike | None = None) -> Path:
@@ -132,13 +137,26 @@ def drafting(path: Path, ending: str = _UNFINISHED) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def standard_stream(path: Path) -> int | None:
+    """1 or 2 if that is where standard output or error goes, as with /dev/stdout."""
+    for number in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(number)) and str(path) != os.devnull:
+                return number
+    return None
+
+
 def write(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)  # a pipe or a device must not be replaced
+    # A pipe or a device must not be replaced, nor a file that the shell has open.
+    if (stream := standard_stream(path)) or (path.exists() and not path.is_file()):
+        with open(os.dup(stream) if stream else path, "wb") as out:
+            out.write(content)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with drafting(path.resolve(), f".{os.getpid()}") as draft:
-        draft.write_bytes(content)
+    with drafting(path.resolve(), f".{os.getpid()}") as draft, draft.open("wb") as out:
+        if path.exists():
+            shutil.copymode(path, draft)  # first, since the content may be private
+        out.write(content)
 
 
 def sweep(folder: Path) -> None:

@@ -102,7 +102,9 @@ def test_levels_that_need_an_importance_matrix_take_either_format(tmp_path):
     random_models.finish(writer)
     assert imatrix.read(new)[names[0]].tolist() == (sums / 4).tolist()
     made = [pull(f"{source}:Q2_K_S", imatrix=path)[0] for path in (old, new)]
-    assert made[0].read_bytes() == made[1].read_bytes()
+    tensors = ([t.data.tobytes() for t in gguf.GGUFReader(path).tensors] for path in made)
+    assert next(tensors) == next(tensors)
+    assert [model.inspect(path).imatrix for path in made] == ["old.dat", "new.gguf"]
 
 
 def test_an_adapter_folder_is_named(tmp_path):

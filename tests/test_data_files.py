@@ -146,7 +146,7 @@ def test_quotes_in_unquoted_tsv_stay_text():
 def test_whatever_a_csv_writer_wrote_is_read_back(rows):
     expected = [(source.strip(), target.strip()) for source, target in rows]
     for delimiter in ",;\t":
-        assert pairs(read("a.csv", table(rows, delimiter=delimiter))) == expected
+        assert pairs(read("a.csv", table(rows, delimiter=delimiter), force=True)) == expected
 
 
 def test_usual_names_several_references_and_columns_by_option():
@@ -169,8 +169,8 @@ def test_usual_names_several_references_and_columns_by_option():
     [
         ("a.csv", "left,right\na,b\n", r"1 'left', 2 'right'.*\n.*--source-column"),
         ("a.csv", "source,target\na,b\n", "languages of a.csv are not clear.\n.*--pair"),
-        ("a.csv", "en,de\na,b\nc,\n", "a.csv, column de, line 3 is empty"),
-        ("a.tsv", "en\tde\na\tb\nc\n", "a.tsv, column de, line 3 is empty"),
+        ("a.csv", "src,ref1,ref2\na,b,c\nd,,e\n", "a.csv, column ref1, line 3 is empty"),
+        ("a.tsv", "en\tde\na\tb\nc\n", "a.tsv, line 3 has 1 cell, not 2"),
         ("a.csv", "en,de\nHi, you,Hallo\n", "a.csv, line 2 has 3 cells, not 2"),
         ("a.csv", 'en,de\na,b\n"c,d\ne,f\n', "a.csv, line 3 is not valid CSV"),
         (
@@ -181,7 +181,7 @@ def test_usual_names_several_references_and_columns_by_option():
         ("a.tsv", 'en\tde\n"a, b"\tc\n', "unclear whether the quotes"),
         ("a.csv", "en,de\n", "no sentences"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c",\n', "a.jsonl, line 3 is not valid JSON"),
-        ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c"}\n', "a.jsonl, field de, line 2 is empty"),
+        ("a.jsonl", '{"en": "a", "de": null}\n{"en": "c"}\n', "No row has both"),
         ("a.xlsx", "en,de\n", "not a valid xlsx"),
         ("a.parquet", "en,de\n", "not a valid parquet"),
         ("a.csv", "en,de\na," + "b" * 20001, "line 2 has 20,001 characters"),
@@ -267,7 +267,7 @@ def test_an_unclear_pair_is_refused(text):
         (
             "en,de\na,b\n",
             {"source_column": "de", "reference_columns": ["en"]},
-            "by its names a.csv is de-en",
+            "by its name the source of a.csv is German",
         ),
         (
             "Englisch,Deutsch\nIt is late.,Es ist spät.\n",

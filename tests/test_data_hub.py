@@ -159,9 +159,9 @@ def test_real_sets_score_as_the_sacrebleu_command_does(
     references = [tmp_path / f"ref{n}" for n in range(len(result.test_set.references))]
     for n, path in enumerate(references):
         if "reference" in options:
-            path.write_bytes(
-                b"\n".join(Path(options["reference"][n]).read_bytes().split(b"\n")[1:41])
-            )
+            lines = Path(options["reference"][n]).read_bytes().split(b"\n")
+            first = 2 if b"CANARY" in lines[0] else 1
+            path.write_bytes(b"\n".join(lines[first : first + 40]))
         else:
             rows = pyarrow.parquet.read_table(f"wmt20_mlqe_task1/{pair}")["translation"].to_pylist()
             path.write_text("\n".join(row[pair[3:]] for row in rows[1:41]), "utf-8")

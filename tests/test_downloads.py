@@ -91,11 +91,11 @@ def make_bench(tmp_path):
 
 
 def test_make_bench_compares_the_levels_that_fit(hub, tmp_path, monkeypatch):
-    model = random_models.build(tmp_path / "m.gguf", edit=brief).read_bytes()
+    model = random_models.build_scripted(tmp_path / "m.gguf", [" Das Boot legt ab."]).read_bytes()
     sizes = {"Q2_K": 0, "Q4_K_M": 5000, "Q8_0": 400_000_000}
     hub.repos[SEVEN] = {f"llama-2-7b.{level}.gguf": model + bytes(n) for level, n in sizes.items()}
     serve_test_set(
-        hub, parquet(translation=[{"en": f"A {n}.", "de": f"B {n}."} for n in range(300)])
+        hub, parquet(translation=[{"en": f"A {n}.", "de": "Das Boot legt ab."} for n in range(300)])
     )
     monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", "0.8")
     done = make_bench(tmp_path)

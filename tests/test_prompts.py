@@ -91,7 +91,7 @@ def test_the_translation_is_the_first_line(output, expected):
 
 @given(st.text("ab \n\t\u3000ü", max_size=8))
 def test_stopping_early_never_changes_the_translation(text):
-    stop = re.search(prompts.STOP, output := text.encode())
+    stop = re.search(prompts.STOP.pattern, output := text.encode())
     assert prompts.translation(output[: stop and stop.end()]) == prompts.translation(output)
 
 

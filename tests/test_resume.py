@@ -47,7 +47,8 @@ def under_way(*arguments, rows=15):
 
 
 def test_this_models_output_does_depend_on_the_batch(slow):
-    commands.run("eval", slow, *OPTIONS, "--parallel", 13, "--limit", 48, "--output", "out.txt")
+    options = [*OPTIONS[:2], "--limit", 48, "--shots", 1, "--parallel", 13, *OPTIONS[8:]]
+    commands.run("eval", slow, *options, "--output", "out.txt")
     assert not (slow.parent / "calm.txt").read_bytes().startswith(Path("out.txt").read_bytes())
 
 
@@ -95,7 +96,7 @@ def test_a_full_disk(slow):
 
 
 def test_more_free_memory_on_resume_keeps_the_stored_plan_and_less_is_recorded(slow, monkeypatch):
-    options = [*OPTIONS[:6], *OPTIONS[8:], "--limit", 200]
+    options = [*OPTIONS[:2], "--limit", 200, "--shots", 1, *OPTIONS[8:]]
 
     def interrupt(gigabytes, rows):
         monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", gigabytes)

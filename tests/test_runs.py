@@ -30,6 +30,13 @@ def test_a_run_of_format_1_opens_whole():
     assert (run.bleu.score, run.perplexity) == pytest.approx((64.930, 1.461), abs=1e-3)
 
 
+def test_a_run_of_format_2_opens_whole():
+    run = compare(FORMAT_1.with_name("format-2.jsonl")).runs[0]
+    assert (run.quant, run.requantized_from, run.prompt, run.n) == ("Q4_0", "Q8_0", "chat", 2)
+    assert run.unwrapped == 2 and run.translations == ["Das Boot legt ab."] * 2
+    assert run.bleu.score > 30 and run.perplexity > 1
+
+
 def test_a_repeated_grid_loads_no_model(tiny):
     first, events = evaluate(tiny, shots="0,2", preset="greedy,llama-precise", **SMALL), []
     again = evaluate(
@@ -84,7 +91,7 @@ def test_runs_lists_shows_and_removes_despite_a_damaged_and_a_newer_file(tiny):
     assert shown["spec"]["seed"] == 0 and shown["placements"][0]["plan"]["parallel"] == 6
     assert "llama-cpp-python" in commands.run("runs", "show", run.id)[0]
     commands.error("runs", "remove", run.id, "nothing")
-    commands.run("runs", "remove", "dam", "newer")
+    commands.run("runs", "remove", "dama", "newer")
     assert store.paths() == [store.path(run.id)]
 
 

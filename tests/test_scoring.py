@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_bleu import InputError, score
-from gguf_bleu.data.files import read_lines
+from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import Language
 from gguf_bleu.scoring import metrics, significance, tokenizers, verdict
 from gguf_bleu.scoring.assessment import Comparison
@@ -54,8 +54,8 @@ def test_data_holds_out_the_examples_as_eval_does(shared):
 def swapped(shared):
     """Two real systems' statistics, with their lines swapped at random: truly equal systems."""
     bleu = metrics.build("13a", 1)[0]
-    systems = [read_lines(shared / "llama2-outputs" / name) for name in list(LLAMAS)[:2]]
-    a, b = bleu.statistics(systems, [read_lines(shared / "mlqe/scored.de")])
+    systems = [DataFile(shared / "llama2-outputs" / name).lines for name in list(LLAMAS)[:2]]
+    a, b = bleu.statistics(systems, [DataFile(shared / "mlqe/scored.de").lines])
     return bleu, a, b, np.random.default_rng(1)
 
 

@@ -18,13 +18,14 @@ from gguf_bleu.engine.processor import processor_name
 from gguf_bleu.engine.work import Prompt, Request, Sampling, Workload
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
-from gguf_bleu.runs.record import About, Run, RunSpec
+from gguf_bleu.runs.record import About, Run, RunSpec, UnknownLetters
 from gguf_bleu.version import __version__
 from gguf_bleu.weights.model import Model
 from gguf_bleu.weights.sources import Source
 
 _ENGINE = 2  # raise it with any change that can alter a spec's translations
 _RATIO_SAMPLE = 500
+_REASONING_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Loaded:
     def layout(self) -> prompts.Layout:
         return self.cell.layout(self.traits)
 
+    @cached_property
+    def chat_answers(self) -> prompts.ChatAnswers | None:
+        """None where the first line is the translation."""
+        test_set = self.cell.test_set
+        if self.cell.style.name != "chat":
+            return None
+        return prompts.ChatAnswers(test_set.sources, test_set.pair.target.plain_names)
+
     @property
     def about(self) -> About:
         cell, model, style = self.cell, self.model, self.cell.style.settled(self.traits)
@@ -80,6 +89,8 @@ class Loaded:
             prompt=Path(style.name).name,
             shots=len(cell.examples) if style.takes_examples else 0,
             preset=cell.preset,
+            imatrix=model.imatrix,
+            requantized_from=model.requantized_from,
         )
 
     def spec(self, emit: Listener) -> RunSpec:
@@ -96,6 +107,7 @@ class Loaded:
             placement=asdict(cell.placement),
             engine={
                 "version": _ENGINE,
+                "answers": "chat" if self.chat_answers else "first line",
                 "llama.cpp": builds.REQUIREMENT,
                 "libraries": builds.libraries(),
                 "processor": processor_name(),
@@ -140,10 +152,19 @@ class Loaded:
         for n, (request, count) in enumerate(zip(workload.requests, sources, strict=True)):
             expected = math.ceil(count * ratio) + 1
             limit = cell.max_tokens or max(ARTICLE_TOKENS, 2 * max(expected, count) + 16)
-            limit = min(limit, self._room(workload, n, min(limit, expected + expected // 4)))
+            room = self._room(workload, n, min(limit, expected + expected // 4))
+            limit = min(limit, room)
+            reasoning = min(_REASONING_TOKENS, room - limit) if self.chat_answers else 0
             stream = f"{cell.seed}:{test_set.first + n}"
-            requests.append(Request(request.tokens, limit, min(expected, limit), stream))
+            requests.append(
+                Request(request.tokens, limit, min(expected, limit), stream, reasoning=reasoning)
+            )
         return replace(workload, requests=requests)
+
+    def unknown_letters(self, worker: Worker) -> UnknownLetters:
+        test_set, path = self.cell.test_set, self.model.files[0]
+        sides = test_set.sources, test_set.references[0]
+        return UnknownLetters(*(worker.call("unknown_share", path, side) for side in sides))
 
     def likelihood_work(self, worker: Worker) -> Workload:
         asked, style = self._prompts(), self.cell.style.settled(self.traits)

@@ -1,23 +1,25 @@
 """`evaluate`."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Literal
 
 from gguf_bleu import events, prompts, storage
-from gguf_bleu.api import export, settings, summarizing
+from gguf_bleu.api import arguments, outputs, settings, summarizing
+from gguf_bleu.api.arguments import Paths, Texts
 from gguf_bleu.api.cell import Cell
-from gguf_bleu.api.comparing import Paths, paths
+from gguf_bleu.api.export import Export
 from gguf_bleu.api.grid import Grid
 from gguf_bleu.api.results import Result
 from gguf_bleu.api.weights import Models, find_sources
 from gguf_bleu.data import loading
+from gguf_bleu.data.loading import DataOptions
+from gguf_bleu.data.sides import Given
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine.candidates import PlacementOptions
-from gguf_bleu.errors import InputError
+from gguf_bleu.errors import InputError, TooLargeError
 from gguf_bleu.scoring import metrics
 from gguf_bleu.storage import PathLike
 from gguf_bleu.text import counted, listed
@@ -25,44 +27,54 @@ from gguf_bleu.weights import model
 from gguf_bleu.weights.sources import Options
 
 
+def _example_options(options: DataOptions, given: Sequence[Given]) -> DataOptions | None:
+    own = DataOptions(encoding=options.encoding, force=options.force)
+    if len(given) > 1:
+        return replace(own, source=given[0], references=given[1:])
+    if given and not isinstance(given[0], Path):
+        raise InputError(
+            "examples is one list of sentences.\nGive sources and references: two lists."
+        )
+    own = replace(
+        own, source_column=options.source_column, reference_columns=options.reference_columns
+    )
+    return replace(own, data=str(given[0])) if given else None
+
+
 def _divide(
-    options: loading.DataOptions, examples: Paths, shots: int, limit: int | None
+    options: DataOptions, examples: DataOptions | None, shots: int, limit: int | None
 ) -> tuple[prompts.Examples, TestSet]:
     """The examples, and the sentences that every cell scores."""
-    whole = pool = loading.load(options)
-    if given := paths(examples):
-        own = loading.DataOptions(pair=str(whole.pair), encoding=options.encoding)
-        if len(given) > 1:
-            own = replace(own, source=given[0], references=given[1:])
-        else:
-            own = replace(
-                own,
-                data=str(given[0]),
-                source_column=options.source_column,
-                reference_columns=options.reference_columns,
-            )
-        pool = loading.load(own)
-    if len(pool.sources) < shots + (pool is whole):
-        raise InputError(
-            f"{pool.name} has {counted(len(pool.sources), 'pair')}, too few for {shots} examples"
-            + (
-                " and one to score.\nLower --shots, or give --examples."
-                if pool is whole
-                else ".\nLower --shots."
-            )
-        )
+    whole = loading.load(options)
+    pool = loading.load(replace(examples, pair=str(whole.pair))) if examples else whole
     shown = list(zip(pool.sources[:shots], pool.references[0], strict=False))
-    scored = whole.part(shots if pool is whole else 0, limit)
-    if pool is not whole and set(shown) & set(
-        zip(scored.sources, scored.references[0], strict=True)
-    ):
+    if examples and set(shown) & set(zip(whole.sources[:limit], whole.references[0], strict=False)):
         raise InputError(
             f"Examples from {pool.name} are in the test set too, so the model would see "
             "answers.\nLeave out --examples, or take them from other sentences."
         )
+    scored = whole.part(0 if examples else shots, limit, pool.sources[:shots])
+    if len(shown) < shots or not scored.sources:
+        advice = (
+            ".\nLower --shots."
+            if examples
+            else " and one to score.\nLower --shots, or give --examples."
+        )
+        different = counted(len(set(pool.sources)), "different pair")
+        raise InputError(f"{pool.name} has {different}, too few for {shots} examples{advice}")
     return shown, scored
 
 
+def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) -> Result:
+    """A verdict against another baseline than the one asked for begins by saying so."""
+    if 0 in finished or not result.verdict:
+        return result
+    outcome = "does not fit" if isinstance(grid.errors[0], TooLargeError) else "failed"
+    first = f"The baseline {grid.labels[0]} {outcome}, so {result.runs[0].label} takes its place."
+    return replace(result, verdict=replace(result.verdict, lines=[first, *result.verdict.lines]))
+
+
+@arguments.public
 def evaluate(
     models: Models,
     *,
@@ -70,15 +82,16 @@ def evaluate(
     data: PathLike | None = None,
     split: str | None = None,
     pair: str | None = None,
-    source: PathLike | None = None,
-    reference: Paths = (),
-    source_column: str | None = None,
-    reference_column: str | Sequence[str] = (),
+    source: Texts | None = None,
+    reference: Texts = (),
+    source_column: str | int | None = None,
+    reference_column: str | int | Iterable[str | int] = (),
     encoding: str | None = None,
-    examples: Paths = (),
+    examples: Texts = (),
     shots: int | str | Sequence[int] = settings.ARTICLE_SHOTS,
     limit: int | None = None,
-    prompt: str | Sequence[str] = "auto",
+    force: bool = False,
+    prompt: PathLike | Sequence[PathLike] = "auto",
     preset: str | Sequence[str] = "llama-precise",
     temperature: float | None = None,
     top_k: int | None = None,
@@ -99,6 +112,7 @@ def evaluate(
     ter: bool = False,
     margin: float = 1.0,
     output: PathLike | None = None,
+    also_writes: Paths = (),
     fresh: bool = False,
     dry_run: bool = False,
     verbose: bool = False,
@@ -107,6 +121,8 @@ def evaluate(
     """Translate and score, as `gguf-bleu eval` does. Each argument is the option of its name.
 
     A failed cell of a grid is listed in `Result.failures`. If no cell is left, its error is raised.
+    `also_writes` are files that the caller means to write afterwards, such as a report. Like
+    `output`, they are refused before any work if they would land on an input.
     """
     scoring = settings.Scoring(tokenize, ter, margin)
     counts = settings.several("shots", shots, int)
@@ -127,20 +143,24 @@ def evaluate(
         for name in settings.several("preset", preset, str)
     }
     styles = settings.several("prompt", prompt, prompts.Style.parse)
-    adapter, matrix, target = (paths(p)[0] if p else None for p in (lora, imatrix, output))
+    adapter, matrix, target = (arguments.path(p) if p else None for p in (lora, imatrix, output))
     if adapter:
         model.check_adapter(adapter)
     if matrix and not matrix.is_file():
         raise InputError(f"--imatrix {matrix} is not a file.\nMake one with llama-imatrix.")
-    if target:
-        inputs = [Path(p) for p in (data, source, lora, imatrix, *(s.name for s in styles)) if p]
-        export.check_output(target, [*inputs, *paths(models), *paths(reference), *paths(examples)])
-
-    on_event(events.Stage("data", os.fspath(data or source or "mlqe")))
-    wanted = loading.DataOptions.of(
-        data, split, pair, source, paths(reference), source_column, reference_column, encoding
+    wanted = arguments.data_options(
+        data, split, pair, source, reference, source_column, reference_column, encoding, force
     )
-    shown, test_set = _divide(wanted, examples, max(counts), limit)
+    example_set = _example_options(wanted, arguments.texts(examples, "examples"))
+    inputs = [*wanted.paths, *(example_set.paths if example_set else ())]
+    inputs += [Path(style.name) for style in styles if style.template is not None]
+    inputs += filter(None, (adapter, matrix))
+    later = arguments.paths(also_writes)
+    outputs.check(later, inputs)
+
+    name = wanted.data or (wanted.source if isinstance(wanted.source, Path) else "")
+    on_event(events.Stage("data", str(name) if name or wanted.source else "mlqe"))
+    shown, test_set = _divide(wanted, example_set, max(counts), limit)
     sentences = summarizing.sentences(test_set)
     bleu = metrics.build(summarizing.tokenizer(sentences, scoring), len(test_set.references))[0]
     options = Options(storage.models_dir(models_dir), matrix, requantize)
@@ -165,14 +185,22 @@ def evaluate(
     ]
 
     grid = Grid(cells, options, on_event, verbose, only_fitting)
+    inputs += [path for cell in cells for path in cell.source.paths]
+    export = Export(target, grid.labels) if target else None
+    outputs.check([*(export.paths if export else ()), *later], inputs)
     grid.check(fresh)
     if dry_run:
-        return Result(sentences, previews=grid.previews(), failures=grid.failures)
+        notes = list(test_set.notes)
+        return Result(sentences, notes=notes, previews=grid.previews(), failures=grid.failures)
     runs = grid.run(bleu, fresh, likelihood)
+    if export:
+        written = export.write(
+            test_set, {grid.labels[n]: run.translations for n, run in runs.items()}
+        )
+        on_event(events.Note(f"Wrote {listed(map(str, written))}"))
     labels = [grid.labels[n] for n in runs] if len(cells) > 1 else []
-    result = replace(
-        summarizing.from_runs(list(runs.values()), scoring, labels), failures=grid.failures
+    result = _with_baseline_named(
+        summarizing.from_runs(list(runs.values()), scoring, labels), grid, runs
     )
-    if target:
-        on_event(events.Note(f"Wrote {listed(map(str, export.write(result, target)))}"))
-    return result
+    notes = [*test_set.notes, *result.notes]
+    return replace(result, failures=grid.failures, notes=notes, inputs=inputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gguf_bleu import events, forecast, prompts, storage
-from gguf_bleu.api import fitting, summarizing
+from gguf_bleu.api import fitting, settings, summarizing
 from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.results import Failure, Preview
 from gguf_bleu.api.running import Runner
@@ -38,7 +38,13 @@ class Grid:
     @cached_property
     def labels(self) -> list[str]:
         parts = [
-            (c.source.name, c.source.level or "", f"{len(c.examples)}-shot", c.preset, c.style.name)
+            (
+                c.source.name,
+                c.source.level or "",
+                f"{len(c.examples)}-shot",
+                settings.preset_name(c.preset, vars(c.sampling)),
+                c.style.name,
+            )
             for c in self.cells
         ]
         return summarizing.labels(parts, [f"#{n + 1}" for n in range(len(parts))])

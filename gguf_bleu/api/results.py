@@ -1,11 +1,14 @@
 """What `evaluate`, `score` and `compare` return."""
 
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from gguf_bleu.data.testset import References
+from gguf_bleu.errors import InputError
 from gguf_bleu.scoring.assessment import Comparison, Score
 from gguf_bleu.scoring.verdict import Verdict
+from gguf_bleu.text import listed
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Scored:
     perplexity: float | None = None
     top_token_agreement: float | None = None
     published: Published | None = None
+    imatrix: str | None = None
+    requantized_from: str | None = None
+    unwrapped: int | None = None
+    """After a chat prompt: how many translations were taken out of other text."""
 
     @property
     def bleu(self) -> Score:
@@ -91,16 +98,25 @@ class Result:
     notes: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list, repr=False, compare=False)
+    """The files and folders that it was made from. No report is written over them."""
 
     def against_baseline(self, run: Scored, metric: str = "bleu") -> Comparison | None:
-        of_metric = [None, *(c for c in self.comparisons if c.metric == metric)]
-        return next(c for r, c in zip(self.runs, of_metric, strict=True) if r is run)
+        """None for the baseline itself."""
+        places = [n for n, own in enumerate(self.runs) if own is run]
+        places += [n for n, own in enumerate(self.runs) if own == run]
+        if not places:
+            raise InputError("That run is not one of this result's.\nGive one of result.runs.")
+        if not (isinstance(metric, str) and metric in run.scores):
+            raise InputError(f"This result has no {metric}.\nIt has {listed(run.scores)}.")
+        return [None, *(c for c in self.comparisons if c.metric == metric)][places[0]]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints: all but the sentences."""
         runs = [replace(run, translations=[]) for run in self.runs]
         test_set = replace(self.test_set, sources=None, references=[])
         fields = asdict(replace(self, runs=runs, test_set=test_set))
+        del fields["inputs"]
         for run in fields["runs"]:
             del run["translations"]
         fields["test_set"] = {

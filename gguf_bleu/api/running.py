@@ -108,7 +108,10 @@ class Runner:
             seconds = forecast.run_seconds(choice.backend, share * choice.typical_seconds)
             if seconds > forecast.WORTH_SAYING:
                 self.emit(Note(f"Translating will take {roughly(seconds)}."))
-            arguments = (job, self.cell.sampling, prompts.STOP, set(run.rows))
+            if not run.unknown_letters:
+                journal.add("unknown_letters", [asdict(self.loaded.unknown_letters(worker))])
+            ending = self.loaded.chat_answers or prompts.STOP
+            arguments = (job, self.cell.sampling, ending, set(run.rows))
             usage = worker.call("generate", *arguments, on_step=self._recorder(journal, seconds))
             journal.add("end", [asdict(usage)])
             if is_whole:
@@ -138,6 +141,12 @@ class Runner:
                 Note("That is more memory than is free now. Close other programs if it is slow.")
             )
 
+    def _row(self, done: Completion) -> Row:
+        if not (answers := self.loaded.chat_answers):
+            return Row(prompts.translation(done.text), done.tokens, done.cut)
+        raw = done.text.decode(errors="replace")
+        return Row(answers.translation(done.index, done.text), done.tokens, done.cut, raw)
+
     def _recorder(self, journal: Journal, expected_seconds: float) -> Callable[[Step], None]:
         run, references = journal.run, self.cell.test_set.references
 
@@ -149,7 +158,7 @@ class Runner:
         def take(step: Step) -> None:
             nonlocal sums
             rows = {
-                done.index: Row(prompts.translation(done.text), done.tokens, done.cut)
+                done.index: self._row(done)
                 for done in step.finished
                 if isinstance(done, Completion) and done.index not in run.rows
             }

@@ -1,8 +1,8 @@
 """Presets, and the ranges of options."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
 from gguf_bleu.engine.work import Sampling
@@ -45,7 +45,7 @@ def check(**options: object) -> None:
         raise InputError(f"--{name} cannot be {value}.\nGive a {'whole ' * whole}number {span}.")
 
 
-def several(name: str, value: T | str | Sequence[T | str], kind: Callable[[str], T]) -> list[T]:
+def several(name: str, value: object, kind: Callable[[str], T]) -> list[T]:
     """A grid option's values: one, a list, or text with commas."""
     values = value.split(",") if isinstance(value, str) else value
     texts = [str(v).strip() for v in values] if isinstance(values, Sequence) else [str(values)]
@@ -56,6 +56,15 @@ def several(name: str, value: T | str | Sequence[T | str], kind: Callable[[str],
     if not found:
         raise InputError(f"--{name} cannot be {value!r}.\nGive one value, or several with commas.")
     return found
+
+
+def preset_name(preset: str, values: Mapping[str, float]) -> str:
+    """A preset that has been overridden is never shown under its bare name."""
+    usual = asdict(PRESETS[preset]) if preset in PRESETS else values
+    # Greedy decoding has no use for these two.
+    idle = ("top_k", "top_p") if values["temperature"] == 0 else ()
+    changed = (key for key, value in values.items() if value != usual[key] and key not in idle)
+    return "+".join([preset, *(f"{key.replace('_', '-')}={values[key]:g}" for key in changed)])
 
 
 def sampling(preset: str, **overrides: float | None) -> Sampling:

@@ -9,10 +9,13 @@ from gguf_bleu import storage
 from gguf_bleu.api import summarizing
 from gguf_bleu.api.results import Result
 from gguf_bleu.api.settings import Scoring
+from gguf_bleu.data.testset import composed, is_official
 from gguf_bleu.errors import InputError
 from gguf_bleu.runs import record, store
 from gguf_bleu.runs.record import Run
 from gguf_bleu.scoring import metrics
+
+_SHORTEST_PREFIX = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ def _bleu(run: Run) -> float | None:
         metric = metrics.build(tokenize, len(references))[0]
     except InputError:  # a missing tokenizer is no fault of the run
         return None
-    return metric.score(metric.statistics([run.translations], references)[0])
+    official = is_official(run.test_set.name, run.test_set.kind)
+    translations, *references = (composed(c, official) for c in (run.translations, *references))
+    return metric.score(metric.statistics([translations], references)[0])
 
 
 def _entry(path: Path) -> Entry:
@@ -53,7 +58,7 @@ def _entry(path: Path) -> Entry:
         created=run.created,
         model=f"{about.model} {about.quant}",
         test_set=f"{test_set.name} {test_set.pair}, {len(test_set.sources):,} sentences",
-        settings=f"{about.prompt} prompt, {about.shots} shots, {about.preset}",
+        settings=f"{about.prompt} prompt, {about.shots} shots, {summarizing.preset(run)}",
         bleu=_bleu(run) if run.usage else None,
     )
 
@@ -79,7 +84,15 @@ def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
 
 def remove(prefixes: Iterable[str]) -> list[str]:
     """Delete nothing unless every name is right."""
-    found = {store.id_of(files[0]): files for files in map(store.find, prefixes)}
+    found = {}
+    for prefix in prefixes:
+        files = store.find(prefix)
+        if len(prefix) < _SHORTEST_PREFIX and prefix != store.id_of(files[0]):
+            raise InputError(
+                f"{prefix} is too little of an id to delete by.\n"
+                f"Give at least {_SHORTEST_PREFIX} of its characters. List them: gguf-bleu runs"
+            )
+        found[store.id_of(files[0])] = files
     for run_id, files in found.items():
         with storage.locked(store.path(run_id), wait=False):
             for file in files:

@@ -1,7 +1,9 @@
 """`pull` and `models`: what is here, what can be had, and what the machine can run."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -20,15 +22,15 @@ from gguf_bleu.storage import PathLike
 from gguf_bleu.weights import catalogue, download, levels, making, model, names
 from gguf_bleu.weights.sources import Options, Source
 
-Models = PathLike | Sequence[PathLike]
+Models = PathLike | Iterable[PathLike]
 
 
 def find_sources(
     models: Models, quants: str | Sequence[str] | None, options: Options
 ) -> list[Source]:
     """Each model at each level, from the most precise level down."""
-    given = [models] if isinstance(models, str | os.PathLike) else models
-    if not given:
+    given = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not given or not all(isinstance(name, str | os.PathLike) for name in given):
         raise InputError("Give at least one MODEL.\nFor Llama 2's names: gguf-bleu models")
     wanted = [] if quants is None else settings.several("quants", quants, levels.canonical)
     sources = []
@@ -36,7 +38,23 @@ def find_sources(
         name, level = names.split_level(os.fspath(text), options.models)
         own = sorted({*wanted, level} if level else wanted, key=lambda q: (-levels.bits(q), q))
         sources += [names.resolve(name, q, options) for q in own or [None]]  # type: ignore[list-item]
-    return list(dict.fromkeys(sources))
+    return _by_precision(list(dict.fromkeys(sources)))
+
+
+def _bits(source: Source) -> float:
+    level = source.level
+    if level is None and source.is_here:
+        with suppress(Error):  # a damaged file fails later, as its own cell
+            level = model.inspect(source.files[0].path).level
+    return levels.bits(level) if level and re.search(r"\d", level) else 0
+
+
+def _by_precision(sources: list[Source]) -> list[Source]:
+    """A shell gives the files of one model by alphabet, which would make Q2_K the baseline."""
+    families: dict[str, list[Source]] = {}
+    for source in sources:
+        families.setdefault(re.sub(r"[.-](ud|i1)$", "", source.name.lower()), []).append(source)
+    return [s for family in families.values() for s in sorted(family, key=_bits, reverse=True)]
 
 
 def _is_damaged(source: Source) -> bool:

@@ -10,7 +10,7 @@ import click
 
 from gguf_bleu import __version__
 from gguf_bleu.cli import evaluate, machine, runs, scores
-from gguf_bleu.errors import Error
+from gguf_bleu.errors import Error, RunError
 from gguf_bleu.text import printable
 
 
@@ -42,8 +42,7 @@ class _Group(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
         except OSError as error:
-            cause = f"{error.filename}: {error.strerror}" if error.filename else error
-            _leave(f"Error: {cause}.\nPut that right, and run the same command again.", 1)
+            _leave(f"Error: {RunError.of(error)}", 1)
         finally:
             signal.signal(signal.SIGTERM, previous)
 

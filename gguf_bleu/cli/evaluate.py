@@ -17,7 +17,9 @@ def _layers(ctx: click.Context, param: click.Parameter, value: str) -> int | str
 
 
 @click.command(
-    "eval", short_help="Translate and score. Several models or levels give a comparison."
+    "eval",
+    cls=options.Command,
+    short_help="Translate and score. Several models or levels give a comparison.",
 )
 @options.models
 @options.weights
@@ -29,19 +31,17 @@ def _layers(ctx: click.Context, param: click.Parameter, value: str) -> int | str
     multiple=True,
     help="Take the shots from this set, or from a source and a reference file.",
 )
-@option("--shots", default="5", metavar="N,...", show_default=True, help="Examples in the prompt.")
-@option(
+@options.grid("--shots", default="5", metavar="N,...", help="Examples in the prompt.")
+@options.grid(
     "--prompt",
     default="auto",
     metavar="STYLE,...",
-    show_default=True,
     help="few-shot, chat, alma, t5, madlad or a template file.",
 )
-@option(
+@options.grid(
     "--preset",
     default="llama-precise",
     metavar="NAME,...",
-    show_default=True,
     help="llama-precise or greedy.",
 )
 @option("--temperature", type=float, help="0 is greedy after the penalty.")
@@ -87,7 +87,7 @@ def evaluate(models: tuple[str, ...], report: Path | None, as_json: bool, **give
     import gguf_bleu
     from gguf_bleu.cli import output, progress
 
-    present = output.presenter(report, as_json)
+    present = output.presenter(report, as_json, given["output"])
     with progress.display() as listener:
-        result = gguf_bleu.evaluate(models, on_event=listener, **given)
+        result = gguf_bleu.evaluate(models, on_event=listener, also_writes=report or (), **given)
     present(result)

@@ -10,7 +10,7 @@ from gguf_bleu.cli import options
 from gguf_bleu.text import printable, size
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.models
 @options.weights
 @click.option("--fresh", is_flag=True, help="Check files that are here against the Hub.")
@@ -32,7 +32,7 @@ def pull(models: tuple[str, ...], **given: Any) -> None:
         click.echo(printable(str(path)))
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.models_dir
 @options.as_json
 def models(models_dir: str | None, as_json: bool) -> None:
@@ -73,7 +73,7 @@ def models(models_dir: str | None, as_json: bool) -> None:
         output.print_table(("File", "Level", "Size", "Fits"), rows)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.models_dir
 def doctor(models_dir: str | None) -> None:
     """Check the build, the memory and each GPU against the CPU, and say how to fix what is wrong.
@@ -88,7 +88,6 @@ def doctor(models_dir: str | None) -> None:
     from gguf_bleu.engine import builds, graphics
     from gguf_bleu.engine.processor import processor_name
     from gguf_bleu.errors import RunError
-    from gguf_bleu.runs import store
 
     gpu = graphics.find()
     facts = [
@@ -96,7 +95,7 @@ def doctor(models_dir: str | None) -> None:
         ("Build", f"{builds.REQUIREMENT} for {builds.built()}" if builds.libraries() else "none"),
         ("GPU", gpu.name if gpu else "none found"),
         ("Models", str(storage.models_dir(models_dir))),
-        ("Runs", str(store.folder())),
+        ("Runs", str(storage.runs_dir())),
     ]
     problems = []
     try:

@@ -11,6 +11,30 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, dir_okay=False)
 
 
+class Command(click.Command):
+    """click would keep only the last value of a repeated option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for parameter in given:
+            takes_one = isinstance(parameter, click.Option) and not parameter.is_flag
+            if takes_one and not parameter.multiple and given.count(parameter) > 1:
+                ctx.fail(f"{max(parameter.opts, key=len)} is given twice, and takes one value.")
+        return super().parse_args(ctx, args)
+
+
+def _joined(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    return ",".join(values) if values else None
+
+
+def grid(name: str, default: str | None = None, **more: Any) -> Callable[[F], F]:
+    """An option that takes several values, with commas or by being repeated."""
+    defaults = [default] if default else []
+    return option(
+        name, multiple=True, callback=_joined, default=defaults, show_default=True, **more
+    )
+
+
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
@@ -48,7 +72,7 @@ models_dir = option(
     "--models-dir", type=click.Path(file_okay=False), help="Where models are looked for and put."
 )
 weights = _together(
-    option("--quants", metavar="LEVELS", help="Levels to get or make, such as F16,Q8_0,Q4_K_M."),
+    grid("--quants", metavar="LEVELS", help="Levels to get or make, such as F16,Q8_0,Q4_K_M."),
     option("--imatrix", type=FILE, help="An importance matrix for the levels made here."),
     option("--requantize", is_flag=True, help="Allow making a level from a quantized file."),
     models_dir,
@@ -59,7 +83,7 @@ data = _together(
         metavar="NAME|HUB_ID|PATH",
         type=click.Path(),
         help="The test set: mlqe (the default of eval), wmt14, wmt16, wmt19, wmt24++, flores+, "
-        "sample (model-written), sacrebleu:NAME, a Hub id, a folder or a table.",
+        "sample (model-written), sacrebleu:NAME, a Hub id, a folder, a table, TMX, XLIFF or PO.",
     ),
     option("--split", metavar="NAME", help="The split of a Hub set."),
     option("--pair", metavar="SRC-TGT", help="The languages, such as en-de or en:pt-BR."),
@@ -78,6 +102,9 @@ data = _together(
         type=int,
         metavar="N",
         help="Score only the first N sentences after the examples.",
+    ),
+    option(
+        "--force", is_flag=True, help="Go on although the inputs seem to contradict each other."
     ),
 )
 scoring = _together(

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gguf_bleu import report
+from gguf_bleu import report, storage
 from gguf_bleu.api.results import Result
+from gguf_bleu.errors import InputError
 from gguf_bleu.report import table, wording
 from gguf_bleu.text import printable
 
@@ -116,12 +118,21 @@ def write_report(result: Result, path: Path) -> None:
     click.echo(printable(f"Wrote {path}"), err=True)
 
 
-def presenter(page: Path | None, as_json: bool) -> Callable[[Result], None]:
+def presenter(
+    page: Path | None, as_json: bool, output: Path | None = None
+) -> Callable[[Result], None]:
     """Check the report's path before the work, and give the function that shows its result."""
+    piped = [path for path in (page, output) if path and storage.standard_stream(path) == 1]
+    if piped and as_json:
+        raise InputError(
+            f"--json and {piped[0]} both go to standard output.\nGive a file for that."
+        )
 
     def present(result: Result) -> None:
         try:
-            print_json(result.to_dict()) if as_json else print_result(result)
+            # What is sent to standard output by name has it to itself.
+            with redirect_stdout(sys.stderr) if piped else nullcontext():
+                print_json(result.to_dict()) if as_json else print_result(result)
         finally:
             if page and result.runs:
                 write_report(result, page)

@@ -9,7 +9,7 @@ import gguf_bleu
 from gguf_bleu.cli import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("hypotheses", nargs=-1, required=True, type=options.FILE)
 @options.data
 @click.option(
@@ -33,10 +33,10 @@ def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **gi
     from gguf_bleu.cli import output
 
     present = output.presenter(report, as_json)
-    present(gguf_bleu.score(hypotheses, **given))
+    present(gguf_bleu.score(hypotheses, also_writes=report or (), **given))
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.runs
 @options.scoring
 @options.report
@@ -53,10 +53,10 @@ def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: 
     from gguf_bleu.cli import output
 
     present = output.presenter(report, as_json)
-    present(gguf_bleu.compare(runs, **given))
+    present(gguf_bleu.compare(runs, also_writes=report or (), **given))
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.runs
 @click.option("--output", "-o", type=options.FILE, required=True, help="Ending in .html or .md.")
 @options.scoring

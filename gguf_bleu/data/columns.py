@@ -52,7 +52,9 @@ def _language(name: object, request: Request) -> Language | None:
         r"(?i)^(translation\.|(sentence|text)[ _])|[ _](sentence|text)$", "", str(name).strip()
     )
     meant = request.pair and text.casefold() in (str(language) for language in request.pair)
-    return None if text.casefold() in _NOT_LANGUAGES and not meant else Language.named(text)
+    if meant:
+        return Language.parse(text, certain=True)
+    return None if text.casefold() in _NOT_LANGUAGES else Language.named(text)
 
 
 def _closest(language: Language, columns: list[Language | None]) -> list[int]:

@@ -1,16 +1,29 @@
-"""Text files of one sentence a line."""
+"""A file's bytes and text, within the limits, and what kind of file it is."""
 
+import gzip
 import json
 import re
-from collections.abc import Sequence
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
-from gguf_bleu.data.testset import MAX_PAIRS, Columns, check_size, collect, too_many
+from gguf_bleu.data.testset import MAX_PAIRS, too_many
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import counted, one_line, size
+from gguf_bleu.text import size
 
 MAX_BYTES = 256_000_000
-TABLES = (".tsv", ".csv", ".json", ".jsonl", ".parquet", ".xlsx")
+TABLES = (".tsv", ".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
+Format = Literal["tmx", "xliff", "po", "wmt", "sgml", "markup", "text"]
+MARKUP = (".tmx", ".xlf", ".xliff", ".sdlxliff", ".xml", ".sgm", ".sgml", ".html", ".htm")
+_GZIP = b"\x1f\x8b"
+_ARCHIVES = (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+_HEAD = 1 << 16
+_PROLOG = r"<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*(?:\[.*?\])?\s*>"
+_ROOT = re.compile(rf"\s*((?:(?:{_PROLOG})\s*)*+)<(?:\w+:)?(\w+)[\s>]", re.S | re.I)
+_ROOTS: dict[str, Format] = {"tmx": "tmx", "xliff": "xliff", "dataset": "wmt", "html": "markup"}
+_ROOTS |= dict.fromkeys(("mteval", "srcset", "refset", "tstset", "doc", "seg"), "sgml")
 
 
 def check_bytes(path: Path, count: int) -> None:
@@ -20,82 +33,76 @@ def check_bytes(path: Path, count: int) -> None:
         )
 
 
-def check_file(path: Path) -> None:
+def _unpacked(path: Path) -> bytes:
     if not path.exists() or path.is_dir():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {problem}.\nGive the path of a file.")
     check_bytes(path, path.stat().st_size)
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's text, in which every line ends in LF and nothing else ends a line."""
-    check_file(path)
     with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
+        if file.peek(8).startswith(_ARCHIVES):
+            raise InputError(f"{path} is compressed, and only gzip is read.\nUnpack it first.")
+        try:
+            stream = gzip.open(file) if file.peek(2).startswith(_GZIP) else file  # noqa: SIM115
+            data = stream.read(MAX_BYTES + 1)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise InputError(f"{path} is a damaged gzip file.\nGet it again.") from None
     check_bytes(path, len(data))
-    try:
-        text = data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is unknown.\nTry cp1252 or gb18030.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"{path}, line {line} is not {encoding or 'UTF-8'} text.\n"
-            "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
-        ) from None
-    if "\0" in text:
-        raise InputError(
-            f"{path} holds NUL characters.\nSave it as UTF-8 text, or name its --encoding."
-        )
-    # CR alone ends lines only where LF never does.
-    return (
-        re.sub("\r+\n", "\n", text)
-        if "\n" in text.rstrip("\n") or text.endswith("\r\n")
-        else text.replace("\r", "\n")
-    )
+    return data
 
 
-def split_lines(text: str, path: Path) -> list[str]:
-    if text.count("\n") > MAX_PAIRS + 1000:
-        raise too_many(str(path))
-    return text.removesuffix("\n").split("\n") if text else []
+@dataclass(frozen=True)
+class DataFile:
+    """It is read once, since it may be a pipe."""
 
+    path: Path
+    encoding: str | None = None
 
-def read_lines(path: Path, encoding: str | None = None) -> list[str]:
-    if path.suffix.lower() in TABLES:
-        raise InputError(
-            f"{path} is a table, and text of one sentence a line is needed here.\n"
-            "Give a test set as --data, and translations as a .txt file."
-        )
-    lines = split_lines(read_text(path, encoding), path)
-    for number, line in enumerate(lines, 1):
-        check_size(len(line), str(path), "line", number)
-    return [one_line(line) for line in lines]
+    @cached_property
+    def data(self) -> bytes:
+        return _unpacked(self.path)
 
+    @property
+    def ending(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
-def trimmed(lines: Sequence[str], least: int = 0) -> list[str]:
-    """Without the blank lines at the end, as long as `least` lines are left."""
-    end = len(lines)
-    while end > least and not lines[end - 1]:
-        end -= 1
-    return list(lines[:end])
+    @cached_property
+    def format(self) -> Format:
+        """By its content, since markup is often saved as `.txt` or `.de`."""
+        head = self.data[:_HEAD].decode(json.detect_encoding(self.data), errors="ignore")
+        if root := _ROOT.match(head):
+            if known := _ROOTS.get(root[2].lower()):
+                return known
+            if root[1].lower().startswith(("<?xml", "<!doctype")) or self.ending in MARKUP:
+                return "markup"
+        is_catalog = re.search(r'(^|[\r\n])msgid ".*?[\r\n]msgstr[ \[]', head, re.S)
+        return "po" if is_catalog else "text"
 
+    @property
+    def text(self) -> str:
+        """Every line of it ends in LF, and nothing else ends a line."""
+        path, data = self.path, self.data
+        try:
+            text = data.decode(self.encoding or json.detect_encoding(data))
+        except LookupError:
+            raise InputError(
+                f"--encoding {self.encoding} is unknown.\nTry cp1252 or gb18030."
+            ) from None
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(
+                f"{path}, line {line} is not {self.encoding or 'UTF-8'} text.\n"
+                "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+            ) from None
+        if "\0" in (text := text.removeprefix("\ufeff")):
+            raise InputError(
+                f"{path} holds NUL characters.\nSave it as UTF-8 text, or name its --encoding."
+            )
+        # CR alone ends lines only where LF never does.
+        has_line_feeds = "\n" in text.rstrip("\n") or text.endswith("\r\n")
+        return re.sub("\r+\n", "\n", text) if has_line_feeds else text.replace("\r", "\n")
 
-def check_aligned(name: str, count: int, other: str, expected: int, advice: str = "") -> None:
-    if count != expected:
-        raise InputError(
-            f"{name} has {counted(count, 'line')}, and {other} has {expected:,}.\n"
-            + (advice or f"Line {min(count, expected) + 1} has no counterpart. Make them match.")
-        )
-
-
-def read_aligned(paths: Sequence[Path], encoding: str | None) -> Columns:
-    columns = [trimmed(read_lines(path, encoding)) for path in paths]
-    for path, column in zip(paths, columns, strict=True):
-        check_aligned(str(path), len(column), str(paths[0]), len(columns[0]))
-    return columns
-
-
-def read_parallel(paths: Sequence[Path], encoding: str | None) -> Columns:
-    rows = zip(*read_aligned(paths, encoding), strict=True)
-    return collect(enumerate(rows, 1), list(map(str, paths)), "line")
+    @property
+    def lines(self) -> list[str]:
+        if (text := self.text).count("\n") > MAX_PAIRS + 1000:
+            raise too_many(str(self.path))
+        return text.removesuffix("\n").split("\n") if text else []

@@ -12,7 +12,8 @@ from gguf_bleu import network
 from gguf_bleu.data import known
 from gguf_bleu.data.columns import Request
 from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
-from gguf_bleu.data.tables import Table, from_records
+from gguf_bleu.data.tables import from_records
+from gguf_bleu.data.testset import Table
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.text import listed
 
@@ -122,5 +123,5 @@ def read(name: str, config: str | None, split: str | None, request: Request) -> 
                 backwards = pair.source.likeness(own.target) and pair.target.likeness(own.source)
                 asked = request.pair or (pair if backwards else own)
                 request = replace(request, pair=asked, backwards=bool(backwards))
-        columns, named = from_records(enumerate(records, 1), request, name, "row")
-        return columns, named or request.pair
+        table = from_records(enumerate(records, 1), request, name, "row")
+        return table._replace(pair=table.pair or request.pair)

@@ -1,16 +1,36 @@
-"""Language codes and their English names, from the Unicode CLDR by way of Babel."""
+"""Language codes and their English names, from the Unicode CLDR and, beyond it, ISO 639-3."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from babel import Locale
+from babel import Locale, UnknownLocaleError
 from babel.core import get_global
 
 from gguf_bleu.errors import InputError
 
-_CODE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{4}))?(?:[-_]([a-z]{2}|\d{3}))?", re.I)
+# FLORES+ tells varieties apart by a Glottocode or a word, as in twi_Latn_akua1239.
+_CODE = re.compile(
+    r"(?P<base>[a-z]{2,3})(?:[-_](?P<script>[a-z]{4}))?(?:[-_](?P<territory>[a-z]{2}|\d{3}))?"
+    r"(?:[-_](?P<variety>[a-z]{4}\d{4}|radical|valencia))?",
+    re.I,
+)
+_VARIETIES = {
+    "akua1239": "Akuapem Twi",
+    "asan1239": "Asante Twi",
+    "nort3139": "North Levantine Arabic",
+    "sout3123": "South Levantine Arabic",
+    "aran1260": "Aranese",
+    "vale1252": "Valencian",
+    "valencia": "Valencian",
+}
+# What a test set has under a narrower code, where CLDR does not join the two.
+_WIDER = {"pbt": "ps", "nb": "no", "quy": "qu", "azb": "az", "fuv": "ff", "mhr": "chm"}
+# Their name alone does not tell a model which script to write.
+_SEVERAL_SCRIPTS = ("sr", "ace", "bjn", "min", "kr", "ks", "mni", "taq")
+_SCRIPT_NAMES = {"Hans": "Simplified", "Hant": "Traditional"}
 
 
 @cache
@@ -18,29 +38,43 @@ def _english() -> Locale:
     return Locale("en")
 
 
+def _iso_name(code: str) -> str | None:
+    import pycountry
+
+    language = pycountry.languages.get(alpha_3=code)
+    return re.sub(r" \(.*", "", language.name) if language else None
+
+
 @dataclass(frozen=True)
 class Language:
     base: str
     script: str | None = None
     territory: str | None = None
+    variety: str | None = None
 
     @classmethod
-    def parse(cls, code: str) -> "Language | None":
-        """`de`, `deu_Latn`, `pt-BR`, `zh-CN`: None if it is no known language's code."""
+    def parse(cls, code: str, certain: bool = False) -> "Language | None":
+        """`de`, `deu_Latn`, `pt-BR`, `zh-CN`: None if it is no known language's code.
+
+        Nearly any three letters are some rare language. So these count only with a script, or if
+        it is `certain` that a language is meant.
+        """
         if not (match := _CODE.fullmatch(code)):
             return None
         # An alias can bring a script or a territory: prs is fa_AF.
-        alias = _CODE.fullmatch(get_global("language_aliases").get(match[1].lower(), "")) or match
-        base, script, territory = alias[1].lower(), match[2] or alias[2], match[3] or alias[3]
+        alias = _CODE.fullmatch(get_global("language_aliases").get(match["base"].lower(), ""))
+        base = (alias or match)["base"].lower()
+        script = match["script"] or (alias and alias["script"])
+        territory = match["territory"] or (alias and alias["territory"])
         script, territory = script and script.title(), territory and territory.upper()
         english = _english()
-        if base not in english.languages or base in ("und", "mul", "zxx"):
+        if base in ("und", "mul", "zxx") or (script and script not in english.scripts):
             return None
-        if (script and script not in english.scripts) or (
-            territory and territory not in english.territories
-        ):
+        if territory and territory not in english.territories:
             return None
-        return cls(base, script, territory)
+        if base not in english.languages and not ((certain or script) and _iso_name(base)):
+            return None
+        return cls(base, script, territory, match["variety"] and match["variety"].lower())
 
     @classmethod
     def named(cls, name: str) -> "Language | None":
@@ -51,30 +85,55 @@ class Language:
         return None
 
     def __str__(self) -> str:
-        return "-".join(filter(None, (self.base, self.script, self.territory)))
+        return "-".join(filter(None, (self.base, self.script, self.territory, self.variety)))
+
+    @property
+    def family(self) -> str:
+        """The code that it shares with the varieties that go by the same name."""
+        return _WIDER.get(self.base, self.base)
 
     @property
     def written(self) -> str:
-        """Its script, stated or usual."""
+        """Its script, stated or usual. Empty if neither is known."""
+        if (self.base, self.script) == ("ko", "Hang"):
+            return "Kore"
         likely = get_global("likely_subtags")
-        full = likely.get(f"{self.base}_{self.territory}") or likely.get(self.base) or "_"
-        return self.script or str(full.split("_")[1])
+        full = likely.get(f"{self.base}_{self.territory}") or likely.get(self.base)
+        return self.script or str((full or likely.get(self.family) or "_").split("_")[1])
 
     @property
     def name(self) -> str:
-        names = _english().languages
-        keys = [f"{self.base}_{self.territory}"]
-        if self.written != Language(self.base).written:
-            keys.append(f"{self.base}_{self.written}")
-        return str(next((names[key] for key in keys if key in names), names[self.base]))
+        names, script = _english().languages, self.written
+        is_unusual = Language(self.base).written not in ("", script)
+        keys = [f"{self.base}_{script}"] if is_unusual else []
+        if named := next((names[key] for key in keys if key in names), None):
+            return str(named)
+        name = _VARIETIES.get(self.variety or "") or names.get(f"{self.base}_{self.territory}")
+        name = name or self.plain_names[0]
+        if is_unusual or (self.script and self.base in _SEVERAL_SCRIPTS):
+            return f"{name} ({_SCRIPT_NAMES.get(script) or _english().scripts[script]} script)"
+        return name
+
+    @property
+    def plain_names(self) -> list[str]:
+        """In English and, if known, in itself, with no region or script."""
+        names = [_english().languages.get(self.base) or _iso_name(self.base) or self.base]
+        with suppress(UnknownLocaleError):
+            names += filter(None, [Locale(self.base).get_language_name()])
+        return names
 
     def likeness(self, other: "Language | None") -> int:
         """0 for another language or script, and more the more closely the codes agree."""
-        if other is None or (self.base, self.written) != (other.base, other.written):
+        if other is None or self.family != other.family:
             return 0
-        if self.territory and other.territory:
-            return 3 if self.territory == other.territory else 0
-        return 2 if self.territory == other.territory else 1
+        if self.written and other.written and self.written != other.written:
+            return 0
+        score = 4 if self.base == other.base else 1
+        for ours, theirs in ((self.territory, other.territory), (self.variety, other.variety)):
+            if ours and theirs and ours != theirs:
+                return 0
+            score += (ours == theirs) + bool(ours and theirs)
+        return score
 
 
 @cache
@@ -95,17 +154,17 @@ class Pair(NamedTuple):
         return Pair(self.target, self.source)
 
     @classmethod
-    def readings(cls, text: str) -> "list[Pair]":
+    def readings(cls, text: str, certain: bool = False) -> "list[Pair]":
         joints = re.finditer(":" if ":" in text else "[-_]", text)
         halves = [(text[: joint.start()], text[joint.end() :]) for joint in joints]
         # In en-pt-BR, the capitals tell that BR is Brazil and not Breton.
         halves = [(a, b) for a, b in halves if b[:2].islower()] or halves
-        parsed = ((Language.parse(a), Language.parse(b)) for a, b in halves)
+        parsed = ((Language.parse(a, certain), Language.parse(b, certain)) for a, b in halves)
         return [cls(source, target) for source, target in parsed if source and target]
 
     @classmethod
     def parse(cls, text: str) -> "Pair":
-        if len(found := cls.readings(text)) != 1:
+        if len(found := cls.readings(text, certain=True)) != 1:
             raise InputError(
                 f"--pair {text} is {'ambiguous' if found else 'not two known language codes'}.\n"
                 "Write it like en-de, eng_Latn-deu_Latn or en:pt-BR."

@@ -5,12 +5,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gguf_bleu import storage
-from gguf_bleu.data import files, known, sacre, tables
+from gguf_bleu.data import file_names, files, known, markup, memories, sacre, sides, tables, wmt
 from gguf_bleu.data.columns import Request
-from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
-from gguf_bleu.data.testset import Columns, References, TestSet
+from gguf_bleu.data.files import DataFile
+from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
+from gguf_bleu.data.sides import Given, Side
+from gguf_bleu.data.testset import (
+    CANARY,
+    References,
+    Table,
+    TestSet,
+    collect,
+    composed,
+    is_official,
+    with_gaps,
+)
 from gguf_bleu.errors import InputError
 from gguf_bleu.text import listed, nearest
 
@@ -22,89 +34,125 @@ class DataOptions:
     data: str | None = None
     split: str | None = None
     pair: str | None = None
-    source: Path | None = None
-    references: Sequence[Path] = ()
+    source: Given | None = None
+    references: Sequence[Given] = ()
     source_column: str | None = None
     reference_columns: Sequence[str] = ()
     encoding: str | None = None
-
-    @classmethod
-    def of(
-        cls,
-        data: storage.PathLike | None,
-        split: str | None,
-        pair: str | None,
-        source: storage.PathLike | None,
-        references: Sequence[Path],
-        source_column: str | None,
-        reference_column: str | Sequence[str],
-        encoding: str | None,
-    ) -> "DataOptions":
-        """From the looser forms that the Python API takes."""
-        given = [reference_column] if isinstance(reference_column, str | int) else reference_column
-        columns, source_column = list(map(str, given)), source_column and str(source_column)
-        name = (
-            f"./{data}" if isinstance(data, Path) and len(data.parts) == 1 else data and str(data)
-        )
-        path = Path(os.path.expanduser(source)) if source else None
-        return cls(name or None, split, pair, path, references, source_column, columns, encoding)
+    force: bool = False
 
     @property
     def request(self) -> Request:
         pair = Pair.parse(self.pair) if self.pair else None
         return Request(pair, self.source_column, tuple(self.reference_columns))
 
+    @property
+    def is_named(self) -> bool:
+        """A short name means the same in every folder. `./mlqe` is the way to a folder of that name."""
+        name = self.data or known.DEFAULT
+        return name == SAMPLE or name.partition(":")[0].lower() in known.SETS
 
-def _language_in_name(path: Path) -> Language | None:
-    """As in `test.de` and `newstest2019-ref.deu.txt`. `.mt` is a system's output, not Maltese."""
-    ending = path.name.removesuffix(".txt").rpartition(".")[2]
-    return Language.parse(ending) if ending != "mt" else None
+    @property
+    def paths(self) -> list[Path]:
+        """The user's files and folders that it may read."""
+        found = [given for given in (self.source, *self.references) if isinstance(given, Path)]
+        if self.data and not self.is_named:
+            name = os.path.expanduser(self.data)
+            found.append(Path(name if os.path.exists(name) else name.rpartition(":")[0] or name))
+        return found
+
+    def check_consistency(
+        self, pair: Pair | None, source: Side | None, references: Sequence[Side]
+    ) -> None:
+        if not self.force and (pair or source):
+            from gguf_bleu.data import consistency
+
+            consistency.check(pair, source, references)
 
 
-def _pair_in_name(path: Path) -> Pair | None:
-    """As in `test.en-fr.tsv`."""
-    found = [pair for word in path.stem.split(".") for pair in Pair.readings(word)]
-    return found[0] if len(found) == 1 else None
-
-
-def _agreed(given: Pair | None, named: Pair | None, where: str) -> Pair | None:
-    """The user's pair wins over the files' own names, unless it has them the wrong way round."""
-    if given and named:
-        ours, theirs = ([language.base for language in pair] for pair in (given, named))
-        if ours != theirs and ours == theirs[::-1]:
-            raise InputError(
-                f"--pair is {given}, but by its names {where} is {named}.\n"
-                "Swap the source and the reference, or correct --pair."
-            )
-    return given or named
-
-
-def _finish(name: str, columns: Columns, pair: Pair | None, kind: References) -> TestSet:
-    found = TestSet(name, pair or DEFAULT_PAIR, columns[0], columns[1:], kind)
-    if len(found.sources) == 1000 and (own := known.MLQE_DIGESTS.get(found.digest()[:16])):
+def _finish(
+    name: str, table: Table, pair: Pair | None, kind: References, blank: Sequence[int] = ()
+) -> TestSet:
+    """`blank` are the lines of its files that the table lacks."""
+    sources, *references = table.columns
+    found = TestSet(name, pair or DEFAULT_PAIR, sources, references, kind)
+    if len(sources) == 1000 and (own := known.MLQE_DIGESTS.get(found.digest()[:16])):
         pair = pair or Pair.parse(own)
-        return replace(found, pair=pair, kind="machine", article=own == str(DEFAULT_PAIR))
+        found = replace(found, pair=pair, kind="machine", article=own == str(DEFAULT_PAIR))
     if pair is None:
         # A wrong guess would put the wrong language into every prompt.
         raise InputError(f"The languages of {name} are not clear.\nName them, as in --pair en-de.")
+    lines = with_gaps(sources, dict.fromkeys(blank, ""))
+    gaps = {n: line for n, line in enumerate(lines) if not line or CANARY.match(line)}
+    kept = [n for n, source in enumerate(sources) if not CANARY.match(source)]
+    official = is_official(name, found.kind)
+    sources, *references = (composed([c[n] for n in kept], official) for c in table.columns)
+    note = f"Left out as untranslated: {table.untranslated:,} of the entries in {name}."
+    notes = (note,) if table.untranslated else ()
+    return replace(found, sources=sources, references=references, gaps=gaps, notes=notes)
+
+
+def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
+    source, *references = every = sides.aligned(given)
+    rows = list(zip(*(side.lines for side in every), strict=True))
+    names = [side.where for side in every]
+    table = collect(enumerate(rows, 1), names, "line", allows_untranslated=False)
+    first, second = source.language, references[0].language
+    named = Pair(first, second) if first and second else None
+    blank = [n for n, row in enumerate(rows) if not any(row)]
+    found = _finish(source.name, table, options.request.pair or named, "unknown", blank)
+    options.check_consistency(found.pair, source, references)
     return found
 
 
-def _from_parallel(source: Path, options: DataOptions) -> TestSet:
-    columns = files.read_parallel([source, *options.references], options.encoding)
-    first, second = _language_in_name(source), _language_in_name(options.references[0])
-    pair = _agreed(
-        options.request.pair, Pair(first, second) if first and second else None, source.name
-    )
-    return _finish(source.name, columns, pair, "unknown")
+def _from_table(name: str, table: Table, options: DataOptions) -> TestSet:
+    """One of the user's own, which may contradict its pair."""
+    found = _finish(name, table, options.request.pair or table.pair, "unknown")
+    source_language, target_language = table.pair or (None, None)
+    source = Side(f"the source of {name}", found.sources, source_language)
+    references = [Side(f"the reference of {name}", c, target_language) for c in found.references]
+    options.check_consistency(found.pair, source, references)
+    return found
+
+
+def _from_wmt(file: DataFile, options: DataOptions) -> TestSet:
+    texts = wmt.read(file)
+    if not {"src", "ref"} <= {text.role for text in texts}:
+        raise InputError(
+            f"{file.path} holds one side of a test set.\nGive the sides as --source and --reference."
+        )
+    source = sides.from_segments(file, texts, "src")[0]
+    references = sides.from_segments(file, texts, "ref")
+    if pair := options.request.pair:
+        references = [
+            side for side in references if pair.target.likeness(side.language)
+        ] or references
+    # As in sacreBLEU, a segment that has no reference is left out.
+    first = references[0]
+    keys = [key for key, line in zip(first.keys or (), first.lines, strict=True) if line]
+    chosen = [sides.in_order_of(side, keys, first.where) for side in (source, *references)]
+    return _from_sides(chosen, options)
+
+
+def _from_file(path: Path, options: DataOptions) -> TestSet:
+    file = DataFile(path, options.encoding)
+    if file.ending in files.TABLES or file.format == "text":
+        table = tables.read(file, options.request)
+    elif file.format in ("wmt", "sgml"):
+        return _from_wmt(file, options)
+    elif file.format == "markup":
+        raise markup.unknown(file)
+    else:
+        table = memories.read(file, options.request.pair)
+    return _from_table(path.name, table._replace(pair=table.pair or file_names.pair(path)), options)
 
 
 def _from_sample(request: Request) -> TestSet:
     pair = request.pair or DEFAULT_PAIR
     if {language.base for language in pair} != {"en", "de"}:
         raise InputError("The sample set is English and German only.\nUse --pair en-de or de-en.")
-    columns, _ = tables.read(Path(__file__).with_name("sample.tsv"), Request(pair), None)
-    return _finish("sample (model-written)", columns, pair, "model-written")
+    table = tables.read(DataFile(Path(__file__).with_name("sample.tsv")), Request(pair))
+    return _finish("sample (model-written)", table, pair, "model-written")
 
 
 def _from_datasets(name: str, options: DataOptions) -> TestSet:
@@ -117,50 +165,46 @@ def _from_datasets(name: str, options: DataOptions) -> TestSet:
     entry = next((k for k in known.SETS.values() if k.id == place), None)
     split = options.split or (entry.split if entry else None)
 
-    def read() -> tuple[Columns, str | None]:
-        columns, pair = hub.read(place, config, split, options.request)
-        pair = _agreed(options.request.pair, pair, place)
-        return columns, pair and str(pair)
+    def read() -> list[object]:
+        table = hub.read(place, config, split, options.request)
+        return [table.columns, table.pair and str(table.pair), table.untranslated]
 
     # Importing `datasets` takes longer than all the rest of a stored result. Only a set that is
     # settled, or whose files can be watched, is kept.
     watched = sorted(p for p in Path(place).rglob("[!.]*") if p.is_file()) if is_local else []
     key = [place, config, split, repr(options.request), storage.stamp(watched)]
-    columns, code = storage.cached("data", key, read) if entry or is_local else read()
-    pair = Pair.parse(code) if code else None
-    kind = entry.kind if entry else "unknown"
+    stored: Any = storage.cached("data", key, read) if entry or is_local else read()
+    table = Table(stored[0], Pair.parse(stored[1]) if stored[1] else None, stored[2])
+    if not entry:
+        return _from_table(Path(place).resolve().name if is_local else place, table, options)
+    kind, pair = entry.kind, options.request.pair or table.pair
     if entry == known.MLQE and pair and str(pair) not in known.MLQE_DIGESTS.values():
         kind = "human"  # backwards, the references are the original sentences
-    return _finish(Path(place).resolve().name if is_local else place, columns, pair, kind)
+    return _finish(place, table, pair, kind)
 
 
 def load(options: DataOptions) -> TestSet:
     if options.source or options.references:
         if options.data or not (options.source and options.references):
             raise InputError("A test set is either --data, or --source with --reference.")
-        return _from_parallel(options.source, options)
+        source = sides.read_source(options.source, options.encoding)
+        references = sides.read_all(options.references, "ref", options.encoding)
+        return _from_sides([source, *references], options)
     name, request = options.data or known.DEFAULT, options.request
     path = Path(os.path.expanduser(name))
-    # A short name means the same in every folder. `./mlqe` is the way to a folder of that name.
     if name == SAMPLE:
         return _from_sample(request)
-    short, colon, config = name.partition(":")
-    if entry := known.SETS.get(short.lower()):
-        return _from_datasets(entry.id + colon + config, options)
+    if options.is_named:
+        short, colon, config = name.partition(":")
+        return _from_datasets(known.SETS[short.lower()].id + colon + config, options)
     if os.path.exists(path) and not path.is_dir():
-        columns, pair = tables.read(path, request, options.encoding)
-        return _finish(
-            path.name,
-            columns,
-            _agreed(request.pair, pair or _pair_in_name(path), path.name),
-            "unknown",
-        )
+        return _from_file(path, options)
     if os.path.isdir(path) or os.path.isdir(str(path).rpartition(":")[0]):
         return _from_datasets(str(path), options)
     if name.startswith(sacre.PREFIX) or name in sacre.names():
         name, pair = name.removeprefix(sacre.PREFIX), request.pair or DEFAULT_PAIR
         return _finish(sacre.PREFIX + name, sacre.read(name, pair), pair, "human")
-    is_file_name = path.suffix.lower() in (*files.TABLES, ".txt")
+    is_file_name = path.suffix.lower() in (*files.TABLES, *files.MARKUP, ".txt", ".po", ".gz")
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+(:.+)?", name) and not is_file_name:
         return _from_datasets(name, options)
     names = [SAMPLE, *known.SETS]

@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
-from gguf_bleu.data import files
+from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import Pair
-from gguf_bleu.data.testset import Columns, collect
+from gguf_bleu.data.testset import Table, collect
 from gguf_bleu.errors import InputError, RunError
 from gguf_bleu.text import listed
 
@@ -18,7 +18,7 @@ def names() -> list[str]:
     return list(DATASETS)
 
 
-def read(name: str, pair: Pair) -> Columns:
+def read(name: str, pair: Pair) -> Table:
     from sacrebleu.dataset import DATASETS
 
     if name not in DATASETS:
@@ -34,5 +34,7 @@ def read(name: str, pair: Pair) -> Columns:
             f"sacreBLEU could not download {name}.\nCheck the connection, or use --data sample."
         ) from None
     # These files are not the user's to mend, so a pair with a blank side is left out.
-    rows = enumerate(zip(*(files.read_lines(path) for path in paths), strict=True), 1)
-    return collect(((n, row) for n, row in rows if all(row)), list(map(str, paths)), "line")
+    rows = enumerate(zip(*(DataFile(path).lines for path in paths), strict=True), 1)
+    return collect(
+        ((n, row) for n, row in rows if all(map(str.strip, row))), list(map(str, paths)), "line"
+    )

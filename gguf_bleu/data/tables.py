@@ -1,21 +1,21 @@
 """Test sets in one file: TSV, CSV, JSON, JSON Lines, parquet or xlsx."""
 
+import io
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from gguf_bleu.data import columns, delimited, files
 from gguf_bleu.data.columns import Choice, Request
-from gguf_bleu.data.languages import Pair
-from gguf_bleu.data.testset import MAX_PAIRS, Columns, collect, too_many
+from gguf_bleu.data.files import DataFile
+from gguf_bleu.data.testset import MAX_PAIRS, Table, collect, too_many
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import listed
+from gguf_bleu.text import counted, listed
 
-Table = tuple[Columns, Pair | None]
 Row = tuple[int, Sequence[object]]
 _TITLE_ROWS = 20
 
@@ -46,6 +46,10 @@ def _widest(rows: Iterable[Sequence[object]]) -> Sequence[object]:
     return max(rows, key=lambda row: sum(bool(cell) for cell in row), default=[])
 
 
+def _has_text(cell: object) -> bool:
+    return bool(str(cell).strip())
+
+
 def _from_rows(
     rows: Iterator[Row], choice: Choice, has_header: bool, where: str, unit: str
 ) -> Table:
@@ -54,20 +58,27 @@ def _from_rows(
 
     def picked() -> Iterator[Row]:
         for number, cells in rows if has_header else chain([first], rows):
-            if unit == "line" and any(str(cell).strip() for cell in cells[width:]):
+            if unit == "line" and any(map(_has_text, cells[width:])):
                 raise InputError(
                     f"{where}, line {number} has {len(cells)} cells, not {width}.\n"
                     "A separator within a sentence needs quotes around the cell."
+                )
+            # A cell that is not even there is rather a broken line than an untranslated entry.
+            if unit == "line" and len(cells) <= max(choice.indices) and any(map(_has_text, cells)):
+                raise InputError(
+                    f"{where}, line {number} has {counted(len(cells), 'cell')}, not {width}.\n"
+                    "A line break within a sentence needs quotes around the cell."
                 )
             if not has_header or cells != first[1]:  # joined files repeat their header
                 yield number, [cells[n] if n < len(cells) else None for n in choice.indices]
 
     labels = [str(first[1][n]).strip() if has_header else n + 1 for n in choice.indices]
-    return collect(picked(), [f"{where}, column {label}" for label in labels], unit), choice.pair
+    table = collect(picked(), [f"{where}, column {label}" for label in labels], unit)
+    return table._replace(pair=choice.pair)
 
 
-def _read_delimited(path: Path, request: Request, encoding: str | None) -> Table:
-    lines = files.split_lines(files.read_text(path, encoding), path)
+def _read_delimited(file: DataFile, request: Request) -> Table:
+    path, lines = file.path, file.lines
     tops = {d: [delimited.cells(line, d) for line in lines[:_TITLE_ROWS]] for d in "\t,;|"}
     # The true separator is in nearly every line. A tab is rarely there by chance.
     order = sorted(tops, key=lambda d: -sum(len(row) > 1 for row in tops[d]))
@@ -78,15 +89,16 @@ def _read_delimited(path: Path, request: Request, encoding: str | None) -> Table
     raise columns.unclear(str(path), _widest(tops[order[0]]), request)
 
 
-def _read_xlsx(path: Path, request: Request) -> Table:
+def _read_xlsx(file: DataFile, request: Request) -> Table:
     import warnings
 
     import openpyxl
 
-    with zipfile.ZipFile(path) as archive:
+    path, content = file.path, io.BytesIO(file.data)
+    with zipfile.ZipFile(content) as archive:
         files.check_bytes(path, sum(entry.file_size for entry in archive.infolist()))
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+    with warnings.catch_warnings(action="ignore"):
+        sheets = openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
         tops = {sheet: list(islice(sheet.values, _TITLE_ROWS)) for sheet in sheets}
@@ -144,28 +156,30 @@ def from_records(
                 )
             yield number, [record.get(key) for key in keys]
 
-    return collect(picked(), [f"{where}, field {key}" for key in keys], unit), choice.pair
+    table = collect(picked(), [f"{where}, field {key}" for key in keys], unit)
+    return table._replace(pair=choice.pair)
 
 
-def _read_json(path: Path, request: Request, encoding: str | None) -> Table:
-    """One decoder reads a list, an object of lists, and one value after another."""
-    text = files.read_text(path, encoding)
+def _json_values(file: DataFile) -> Iterator[tuple[int, Any]]:
+    """One value after another, each with its line."""
     # Numbers keep their spelling.
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+    text, at, line, counted_to = file.text, 0, 1, 0
+    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+        line, counted_to = line + text.count("\n", counted_to, at), at
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{file.path}, line {error.lineno} is not valid JSON: {error.msg}.\nCorrect it."
+            ) from None
+        yield line, value
 
-    def values() -> Iterator[tuple[int, Any]]:
-        at, line, counted = 0, 1, 0
-        while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-            line, counted = line + text.count("\n", counted, at), at
-            try:
-                value, at = decoder.raw_decode(text, at)
-            except json.JSONDecodeError as error:
-                raise InputError(
-                    f"{path}, line {error.lineno} is not valid JSON: {error.msg}.\nCorrect it."
-                ) from None
-            yield line, value
 
-    rest = values()
+def _read_json(file: DataFile, request: Request) -> Table:
+    """A list, an object of lists, or one value after another."""
+    path = file.path
+    rest = _json_values(file)
     top = list(islice(rest, 2))
     whole = top[0][1] if len(top) == 1 else None
     if isinstance(whole, dict):
@@ -183,35 +197,45 @@ def _read_json(path: Path, request: Request, encoding: str | None) -> Table:
     return from_records(chain(top, rest), request, str(path), "line")
 
 
-def _read_parquet(path: Path, request: Request) -> Table:
-    from pyarrow import parquet
+def _parquet_rows(file: DataFile) -> Iterator[Any]:
+    from pyarrow import BufferReader, parquet
 
-    def records(file: Any) -> Iterator[Any]:
+    with parquet.ParquetFile(BufferReader(file.data)) as table:
+        if table.metadata.num_rows > MAX_PAIRS:
+            raise too_many(str(file.path))
         count = 0
-        for batch in file.iter_batches(256):
-            files.check_bytes(path, count := count + batch.nbytes)
+        for batch in table.iter_batches(256):
+            files.check_bytes(file.path, count := count + batch.nbytes)
             yield from batch.to_pylist()
 
-    with parquet.ParquetFile(path) as file:
-        if file.metadata.num_rows > MAX_PAIRS:
-            raise too_many(str(path))
-        return from_records(enumerate(records(file), 1), request, str(path), "row")
 
-
-def read(path: Path, request: Request, encoding: str | None) -> Table:
-    files.check_file(path)
-    ending = path.suffix.lower()
-    if ending in (".xls", ".ods", ".numbers", ".gz", ".zip"):
-        raise InputError(f"{ending} files are not read.\nSave {path.name} as xlsx or plain CSV.")
+@contextmanager
+def _parsing(file: DataFile) -> Iterator[None]:
     try:
-        if ending in (".xlsx", ".xlsm"):
-            return _read_xlsx(path, request)
-        if ending == ".parquet":
-            return _read_parquet(path, request)
-        if ending in (".json", ".jsonl", ".ndjson"):
-            return _read_json(path, request, encoding)
+        yield
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, RecursionError) as error:
         raise InputError(
-            f"{path} is not a valid {ending[1:]} file: {str(error)[:120]}\nSave it again."
+            f"{file.path} is not a valid {file.ending[1:]} file: {str(error)[:120]}\nSave it again."
         ) from None
-    return _read_delimited(path, request, encoding)
+
+
+def records(file: DataFile) -> Iterator[tuple[int, Any]]:
+    """The numbered rows of a parquet or JSON Lines file."""
+    with _parsing(file):
+        is_parquet = file.ending == ".parquet"
+        yield from enumerate(_parquet_rows(file), 1) if is_parquet else _json_values(file)
+
+
+def read(file: DataFile, request: Request) -> Table:
+    if file.ending in (".xls", ".ods", ".numbers", ".zip"):
+        raise InputError(
+            f"{file.ending} files are not read.\nSave {file.path.name} as xlsx or plain CSV."
+        )
+    with _parsing(file):
+        if file.ending in (".xlsx", ".xlsm"):
+            return _read_xlsx(file, request)
+        if file.ending == ".parquet":
+            return from_records(records(file), request, str(file.path), "row")
+        if file.ending in (".json", ".jsonl", ".ndjson"):
+            return _read_json(file, request)
+    return _read_delimited(file, request)

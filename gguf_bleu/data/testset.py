@@ -1,19 +1,56 @@
 """Aligned sentences, and the one place where every reader's rows are checked."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 from gguf_bleu import storage
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import one_line
+from gguf_bleu.text import counted, one_line
 
 MAX_PAIRS = 1_000_000
 MAX_CHARACTERS = 20_000
+CANARY = re.compile(r"(?i).{0,120}\bcanary GUID:? [0-9a-f]{8}-")
+"""A line by which a published set can be found in training data. It is no sentence."""
 References = Literal["human", "machine", "model-written", "unknown"]
 Columns = list[list[str]]
 """The sources, then each set of references."""
+Gaps = Mapping[int, str]
+"""The lines that are no pair, by their number from 0, with what a file of translations has there."""
+_STRAY = 0.01
+_OFFICIAL_NAME = re.compile(r"newstest|\bdevtest\b|_[A-Z][a-z]{3}\b")
+
+
+class Table(NamedTuple):
+    columns: Columns
+    pair: Pair | None = None
+    """The languages that the file itself names."""
+    untranslated: int = 0
+
+
+def with_gaps(lines: Sequence[str], gaps: Gaps) -> list[str]:
+    rest = iter(lines)
+    return [gaps[n] if n in gaps else next(rest) for n in range(len(lines) + len(gaps))]
+
+
+def scored_lines(
+    texts: Sequence[str | None], shots: int, limit: int | None, shown: Iterable[str] = ()
+) -> tuple[range, list[int]]:
+    """The lines that a file of translations covers, and those of them that are scored.
+
+    A text is None where a line is no pair. The first `shots` pairs are examples. A pair that
+    repeats one of them, or one of `shown`, is not scored, since the prompt holds its answer.
+    """
+    pairs = [n for n, text in enumerate(texts) if text is not None]
+    examples = {*shown, *(texts[n] for n in pairs[:shots])}
+    scored = [n for n in pairs[shots:] if texts[n] not in examples]
+    start = pairs[:shots][-1] + 1 if pairs[:shots] else 0
+    is_cut = limit is not None and limit < len(scored)
+    scored = scored[:limit]
+    return range(start, scored[-1] + 1 if is_cut else len(texts)), scored
 
 
 @dataclass(frozen=True)
@@ -29,14 +66,52 @@ class TestSet:
     """How many pairs of the whole set come before these."""
     article: bool = False
     """It is, or is cut from, the article's own test set."""
+    gaps: Gaps = field(default_factory=dict, compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What was left out in reading it. Neither this nor `gaps` is stored with a run."""
 
-    def part(self, start: int, limit: int | None = None) -> Self:
-        rows = slice(start, None if limit is None else start + limit)
-        references = [column[rows] for column in self.references]
-        return replace(self, sources=self.sources[rows], references=references, first=start)
+    def part(self, shots: int, limit: int | None = None, shown: Iterable[str] = ()) -> Self:
+        """The pairs to score, when its first pairs and the sources `shown` are examples."""
+        lines = with_gaps(self.sources, self.gaps)
+        pair_at = {
+            line: n for n, line in enumerate(n for n in range(len(lines)) if n not in self.gaps)
+        }
+        texts = [text if n in pair_at else None for n, text in enumerate(lines)]
+        covered, scored = scored_lines(texts, shots, limit, shown)
+        unscored = set(covered) - set(scored)
+        notes = self.notes
+        if repeats := len(unscored - set(self.gaps)):
+            notes += (f"Left out for repeating an example: {counted(repeats, 'pair')}.",)
+        return replace(
+            self,
+            sources=[lines[n] for n in scored],
+            references=[[column[pair_at[n]] for n in scored] for column in self.references],
+            first=shots,
+            gaps={n - covered.start: self.gaps.get(n, "") for n in unscored},
+            notes=notes,
+        )
 
     def digest(self) -> str:
         return storage.digest([self.sources, self.references])
+
+
+def is_official(name: str, kind: References) -> bool:
+    """A published set, by its name or its files' names."""
+    return kind in ("human", "machine") or bool(_OFFICIAL_NAME.search(name))
+
+
+def composed(lines: list[str], official: bool) -> list[str]:
+    """In Unicode's composed form, if the text was saved in another.
+
+    Published scores are of the text as it is. So a few stray characters stay, and an official
+    set is composed only if it is wholly decomposed.
+    """
+    others = sum(not unicodedata.is_normalized("NFC", line) for line in lines)
+    if others <= _STRAY * len(lines):
+        return lines
+    if official and not all(unicodedata.is_normalized("NFD", line) for line in lines):
+        return lines
+    return [unicodedata.normalize("NFC", line) for line in lines]
 
 
 def check_size(length: int, where: str, unit: str, number: int) -> None:
@@ -51,7 +126,8 @@ def too_many(where: str) -> InputError:
     return InputError(f"{where} has more than {MAX_PAIRS:,} rows.\nGive a part of it.")
 
 
-def _text(cell: object) -> str | None:
+def cell_text(cell: object) -> str | None:
+    """None if it is no text."""
     if isinstance(cell, str):
         return one_line(cell.encode(errors="replace").decode())
     if isinstance(cell, int | float) and not isinstance(cell, bool):
@@ -60,13 +136,23 @@ def _text(cell: object) -> str | None:
 
 
 def collect(
-    rows: Iterable[tuple[int, Sequence[object]]], names: Sequence[str], unit: str
-) -> Columns:
-    """Gather numbered rows. `names` say where each cell is from. Wholly blank rows are skipped."""
+    rows: Iterable[tuple[int, Sequence[object]]],
+    names: Sequence[str],
+    unit: str,
+    allows_untranslated: bool = True,
+) -> Table:
+    """Gather numbered rows. `names` say where each cell is from. Wholly blank rows are skipped.
+
+    A row that lacks a side is untranslated, whichever way its pair is read.
+    """
     columns: Columns = [[] for _ in names]
+    untranslated = 0
     for number, cells in rows:
-        texts = [_text(cell) for cell in cells]
+        texts = [cell_text(cell) for cell in cells]
         if all(text == "" for text in texts):
+            continue
+        if allows_untranslated and (texts[0] == "" or all(text == "" for text in texts[1:])):
+            untranslated += 1
             continue
         for column, name, text, cell in zip(columns, names, texts, cells, strict=True):
             if text is None:
@@ -84,5 +170,10 @@ def collect(
         if len(columns[0]) > MAX_PAIRS:
             raise too_many(names[0])
     if not columns[0]:
-        raise InputError(f"{names[0]} has no sentences.\nCheck that it is the right file.")
-    return columns
+        empty = (
+            f"No row has both {names[0]} and {names[1]}"
+            if untranslated
+            else f"{names[0]} has no sentences"
+        )
+        raise InputError(f"{empty}.\nCheck that it is the right file.")
+    return Table(columns, None, untranslated)

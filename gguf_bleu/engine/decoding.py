@@ -11,7 +11,7 @@ import numpy as np
 from gguf_bleu.engine import sampling
 from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.scheduler import Sequence
-from gguf_bleu.engine.work import Completion, Likelihood, Request, Sampling, Workload
+from gguf_bleu.engine.work import Completion, Ending, Likelihood, Request, Sampling, Workload
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
@@ -25,17 +25,25 @@ class Generation(Sequence):
     def __init__(self, index: int, request: Request, tokens: list[int], prefix: list[int]) -> None:
         super().__init__(index, request, tokens)
         self.random = random.Random(request.stream)
-        self.seen = np.array(prefix + tokens + [0] * request.limit, np.intp)
+        self.seen = np.array(prefix + tokens + [0] * (request.limit + request.reasoning), np.intp)
         self.seen_count = len(prefix) + len(tokens)
         self.text = b""
 
 
 class Generator:
-    def __init__(self, model: "Model", workload: Workload, settings: Sampling, stop: bytes) -> None:
+    def __init__(
+        self, model: "Model", workload: Workload, settings: Sampling, ending: Ending
+    ) -> None:
         self.model, self.workload, self.settings = model, workload, settings
         self.prefix = sorted(set(workload.prefix))
-        self.stop = re.compile(stop)
-        self.piece: Callable[[int], bytes | None] = cache(model.piece)
+        self.ending = ending
+        self.piece: Callable[[int], bytes | None] = cache(self._piece)
+
+    def _piece(self, token: int) -> bytes | None:
+        if (piece := self.model.piece(token)) != b"":
+            return piece
+        control = self.model.control_text(token)
+        return control.encode() if re.match(self.ending.shown_controls, control) else b""
 
     def start(self, index: int) -> Generation:
         request = self.workload.requests[index]
@@ -53,9 +61,12 @@ class Generator:
             s.seen_count += 1
             piece = self.piece(token)
             s.text += piece or b""
-            ended = piece is None or self.stop.search(s.text) is not None
+            ended = piece is None or (b"\n" in piece and self.ending.is_complete(s.index, s.text))
             generated = len(s.tokens) - s.given
-            if ended or generated == s.request.limit:
+            if s.request.reasoning and self.ending.is_reasoning(s.text):
+                s.reasoned = generated
+            is_spent = generated - s.reasoned >= s.request.limit
+            if ended or is_spent or generated == s.request.limit + s.request.reasoning:
                 s.done = True
                 finished.append(Completion(s.index, s.text, generated, cut=not ended))
         return finished

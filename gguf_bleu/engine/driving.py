@@ -22,6 +22,7 @@ def _progress(sequence: scheduler.Sequence) -> float:
     if sequence.done:
         return 1.0
     request, generated = sequence.request, len(sequence.tokens) - sequence.given
+    generated -= sequence.reasoned
     left = min(request.limit - generated, max(request.expected - generated, 0) + generated / 3)
     return sequence.cached / (len(sequence.tokens) + left)
 

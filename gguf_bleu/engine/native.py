@@ -20,6 +20,7 @@ Logits = NDArray[np.float32]
 Entry = tuple[int, int, int, bool]
 """A token, its position, its sequence, and whether its logits are wanted."""
 _ALL_LAYERS = 10_000
+_SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
 class _Override(c.Structure):
@@ -40,6 +41,7 @@ class Model:
 
     With `pinned`, the host's weights are read into memory that the GPU has pinned. A `simulated`
     model reads no weights and allocates nothing: its contexts only log what they would.
+    Without `space_prefix`, its tokenizer puts no space before a text, whatever its file says.
     """
 
     def __init__(
@@ -50,13 +52,14 @@ class Model:
         *,
         pinned: bool = False,
         simulated: bool = False,
+        space_prefix: bool = True,
     ) -> None:
         def report(fraction: float, _: object) -> bool:
             progress(fraction)
             return True
 
         layers = plan.layers if plan else {}
-        self._path, self._device_names = path, list(layers)
+        self.path, self._device_names = path, list(layers)
         params = llama.llama_model_default_params()
         params.vocab_only = plan is None
         self._devices = (c.c_void_p * (len(layers) + 1))(
@@ -70,6 +73,10 @@ class Model:
         params.progress_callback = self._progress
         params.use_extra_bufts = bool(plan and plan.repack)
         params.no_alloc = simulated
+        if not space_prefix:
+            params.kv_overrides = self._settings = (llama.llama_model_kv_override * 2)()
+            self._settings[0].tag = llama.LLAMA_KV_OVERRIDE_TYPE_BOOL
+            self._settings[0].key = b"tokenizer.ggml.add_space_prefix"
         if plan and plan.host_experts:
             self._overrides = _expert_overrides(plan.host_experts)
             params.tensor_buft_overrides = c.cast(self._overrides, c.c_void_p)
@@ -106,7 +113,7 @@ class Model:
     def has_flash_attention(self) -> bool:
         if self.has_encoder:  # T5 aborts with flash attention on a unified cache
             return False
-        return all(_has_flash_attention(self._path, device) for device in self._device_names)
+        return all(_has_flash_attention(self.path, device) for device in self._device_names)
 
     @property
     def decoder_start(self) -> int:
@@ -133,14 +140,30 @@ class Model:
         llama.llama_token_to_piece(self._vocab, token, buffer, length, 0, False)
         return buffer.raw
 
+    def control_text(self, token: int) -> str:
+        return str(llama.llama_vocab_get_text(self._vocab, token).decode(errors="replace"))
+
+    def is_unknown(self, token: int) -> bool:
+        """For a token of plain text. Some files have `<unk>` as a control token."""
+        return bool(llama.llama_vocab_get_attr(self._vocab, token) & _SPECIAL)
+
+    def metadata(self, key: str) -> str:
+        """Empty if its file has no such key."""
+        value = c.create_string_buffer(256)
+        llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value))
+        return value.value.decode(errors="replace")
+
+    def without_space_prefix(self) -> "Model":
+        return Model(self.path, space_prefix=False)
+
     @cached_property
     def specials(self) -> dict[str, tuple[int, bool, bool]]:
         """Each control token's id by text, and whether it swallows space on its left and right."""
         found = {}
         for token in range(self.vocabulary):
             kind = llama.llama_vocab_get_attr(self._vocab, token)
-            if kind & (llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN):
-                text = llama.llama_vocab_get_text(self._vocab, token).decode(errors="replace")
+            if kind & _SPECIAL:
+                text = self.control_text(token)
                 left, right = llama.LLAMA_TOKEN_ATTR_LSTRIP, llama.LLAMA_TOKEN_ATTR_RSTRIP
                 found[text] = (token, bool(kind & left), bool(kind & right))
         found.pop("", None)

@@ -14,7 +14,11 @@ Values = NDArray[np.float32]
 
 
 def quantize_file(
-    source: Path, target: Path, file_type: int, imatrix: Mapping[str, Values]
+    source: Path,
+    target: Path,
+    file_type: int,
+    imatrix: Mapping[str, Values],
+    metadata: Mapping[str, str],
 ) -> None:
     params = llama.llama_model_quantize_default_params()
     params.ftype, params.allow_requantize = file_type, True
@@ -25,6 +29,11 @@ def quantize_file(
         entry.data = values.ctypes.data_as(c.POINTER(c.c_float))
     if imatrix:
         params.imatrix = entries
+    overrides = (llama.llama_model_kv_override * (len(metadata) + 1))()
+    for override, (key, text) in zip(overrides, metadata.items(), strict=False):
+        override.tag, override.key = llama.LLAMA_KV_OVERRIDE_TYPE_STR, key.encode()
+        override.value.val_str = text.encode("ascii", "backslashreplace")[:127]
+    params.kv_overrides = overrides
     errors.clear()
     if llama.llama_model_quantize(os.fsencode(source), os.fsencode(target), c.byref(params)):
         raise failure(f"quantize {source.name}", "Check free disk space, and --imatrix if given.")

@@ -45,6 +45,8 @@ class Sequence:
     cached: int = 0
     slot: int = 0
     done: bool = False
+    reasoned: int = 0
+    """How many of the generated tokens were reasoning."""
 
     def __post_init__(self) -> None:
         self.given = len(self.tokens)

@@ -14,7 +14,7 @@ from gguf_bleu.engine.driving import drive
 from gguf_bleu.engine.footprint import Footprint, Shape
 from gguf_bleu.engine.machine import Device
 from gguf_bleu.engine.tokenizing import Tokenizer
-from gguf_bleu.engine.work import Job, Plan, Prompt, Request, Sampling, Usage, Workload
+from gguf_bleu.engine.work import Ending, Job, Plan, Prompt, Request, Sampling, Usage, Workload
 from gguf_bleu.events import Log, Stage
 
 Send = Callable[[Any], None]
@@ -47,6 +47,10 @@ def count_tokens(send: Send, model: Path, texts: Sequence[str]) -> list[int]:
     return [len(tokenizer(model).model.tokenize(text)) for text in texts]
 
 
+def unknown_share(send: Send, model: Path, texts: Sequence[str]) -> float:
+    return tokenizer(model).unknown_share(texts)
+
+
 def workload(
     send: Send, model: Path, prompts: Sequence[Prompt], continuations: Sequence[str] = ()
 ) -> Workload:
@@ -57,18 +61,26 @@ def workload(
 
 
 def quantize(
-    send: Send, source: Path, target: Path, file_type: int, imatrix: Mapping[str, Any], name: str
+    send: Send,
+    source: Path,
+    target: Path,
+    file_type: int,
+    imatrix: Mapping[str, Any],
+    metadata: Mapping[str, str],
+    name: str,
 ) -> None:
     def watch(line: str) -> None:
         if match := re.match(r"\[ *(\d+)/ *(\d+)\]", line):
             send(Stage("quantize", name, int(match[1]) / int(match[2])))
 
     with library.watching(watch):
-        quantizing.quantize_file(source, target, file_type, imatrix)
+        quantizing.quantize_file(source, target, file_type, imatrix, metadata)
 
 
-def generate(send: Send, job: Job, sampling: Sampling, stop: bytes, done: Collection[int]) -> Usage:
-    return drive(send, job, lambda model: Generator(model, job.workload, sampling, stop), done)
+def generate(
+    send: Send, job: Job, sampling: Sampling, ending: Ending, done: Collection[int]
+) -> Usage:
+    return drive(send, job, lambda model: Generator(model, job.workload, sampling, ending), done)
 
 
 def measure(send: Send, job: Job) -> Usage:

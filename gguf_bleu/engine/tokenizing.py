@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
 
 
+SPACE_PREFIX_KEY = "gguf_bleu.space_prefix"
+"""Set by conversion where a checkpoint adds its leading space less often than llama.cpp does:
+`always` adds none to a text that has one, and `first` besides none after a control token.
+"""
+
+
 def _common(first: Sequence[int], second: Sequence[int]) -> int:
     differing = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
@@ -20,7 +27,25 @@ def _common(first: Sequence[int], second: Sequence[int]) -> int:
 class Tokenizer:
     def __init__(self, model: "Model") -> None:
         self.model = model
-        self._plain = lru_cache(64)(model.tokenize)  # chat examples are the same in every prompt
+        self._scheme = model.metadata(SPACE_PREFIX_KEY)
+        self._plain = lru_cache(64)(self._stretch)  # chat examples are the same in every prompt
+
+    @cached_property
+    def _unprefixed(self) -> "Model":
+        return self.model.without_space_prefix()
+
+    def _stretch(self, text: str, is_first: bool) -> list[int]:
+        has_space = bool(self._scheme) and text.startswith(" ")
+        if text and (has_space or (self._scheme == "first" and not is_first)):
+            return self._unprefixed.tokenize(text)
+        return self.model.tokenize(text)
+
+    def unknown_share(self, texts: Sequence[str]) -> float:
+        """The share of their letters that the vocabulary cannot spell."""
+        counts = Counter("".join(texts))
+        letters = {letter: count for letter, count in counts.items() if letter.isalpha()}
+        unknown = [c for c in letters if any(map(self.model.is_unknown, self.model.tokenize(c)))]
+        return sum(letters[letter] for letter in unknown) / max(1, sum(letters.values()))
 
     @cached_property
     def _special(self) -> re.Pattern[str]:
@@ -39,10 +64,11 @@ class Tokenizer:
         tokens: list[int] = []
         for n, control in enumerate(controls):
             token, strips_left, strips_right = self.model.specials[control]
-            tokens += [*self._plain(stretches[n].rstrip() if strips_left else stretches[n]), token]
+            stretch = stretches[n].rstrip() if strips_left else stretches[n]
+            tokens += [*self._plain(stretch, n == 0), token]
             if strips_right:
                 stretches[n + 1] = stretches[n + 1].lstrip()
-        tokens += self._plain(stretches[-1])
+        tokens += self._plain(stretches[-1], not controls)
         if self.model.bos is not None and tokens[:1] != [self.model.bos]:
             tokens.insert(0, self.model.bos)
         if self.model.has_encoder and tokens[-1:] != [self.model.eos]:

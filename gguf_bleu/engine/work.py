@@ -1,10 +1,11 @@
 """What crosses the pipe between a command and its worker process."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 
 class Part(NamedTuple):
@@ -25,6 +26,31 @@ class Sampling:
     repeat_penalty: float
 
 
+class Ending(Protocol):
+    """Tells from an output's text when it is long enough."""
+
+    @property
+    def shown_controls(self) -> str:
+        """A pattern for the control tokens that show in that text."""
+
+    def is_complete(self, index: int, output: bytes) -> bool:
+        """Asked after each line break in the output for request `index`."""
+
+    def is_reasoning(self, output: bytes) -> bool: ...
+
+
+@dataclass(frozen=True)
+class StopAt:
+    pattern: bytes
+    shown_controls: str = "(?!)"
+
+    def is_complete(self, index: int, output: bytes) -> bool:
+        return re.search(self.pattern, output) is not None
+
+    def is_reasoning(self, output: bytes) -> bool:
+        return False
+
+
 @dataclass(frozen=True)
 class Request:
     """One sequence, less the prefix that all of them share."""
@@ -38,6 +64,8 @@ class Request:
     """The seed of its random stream."""
     target: Sequence[int] = ()
     """Given tokens whose likelihood is wanted, in place of generated ones."""
+    reasoning: int = 0
+    """The most tokens to reason for first. They do not count towards `limit`."""
 
     @property
     def length(self) -> int:
@@ -81,7 +109,7 @@ class Lengths:
             output=output,
             likely_cells=fmean(given) + output,
             limit_cells=fmean(at_limit),
-            longest_cells=max(at_limit),
+            longest_cells=max(n + r.reasoning for n, r in zip(at_limit, requests, strict=True)),
             longest_source=max(len(request.tokens) for request in requests) if encoder else 0,
         )
 

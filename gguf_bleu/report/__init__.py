@@ -3,23 +3,37 @@
 from pathlib import Path
 
 from gguf_bleu import storage
-from gguf_bleu.api import export
+from gguf_bleu.api import arguments, outputs
 from gguf_bleu.api.results import Result
 from gguf_bleu.errors import InputError
+from gguf_bleu.report import section
 
 _HTML, _MARKDOWN = (".html", ".htm"), (".md", ".markdown")
 
 
+def _is_file(path: Path) -> bool:
+    return path.is_file() and not storage.standard_stream(path)
+
+
 def check(path: Path) -> None:
-    if path.suffix.lower() not in _HTML + _MARKDOWN:
+    is_stream = path.exists() and not path.is_dir() and not _is_file(path)
+    if path.suffix.lower() not in _HTML + _MARKDOWN and not is_stream:
         raise InputError(f"A report cannot be called {path.name}.\nEnd its name in .html or .md.")
-    export.check_writable(path)
+    if path.suffix.lower() in _MARKDOWN and _is_file(path):
+        section.around(path)
 
 
+@arguments.public
 def write(result: Result, path: storage.PathLike) -> None:
-    """Write one self-contained HTML page, or Markdown, by the path's ending."""
+    """Write one self-contained HTML page or, by the path's ending, a section of a Markdown file."""
     from gguf_bleu.report import markdown, page
 
-    check(path := Path(path))
-    render = page.render if path.suffix.lower() in _HTML else markdown.render
-    storage.write(path, render(result).encode())
+    if not result.runs:
+        raise InputError("A dry run has nothing to report.\nEvaluate without dry_run.")
+    check(path := arguments.path(path))
+    outputs.check([path], result.inputs)
+    if path.suffix.lower() in _HTML:
+        storage.write(path, page.render(result).encode())
+    else:
+        before, after = section.around(path) if _is_file(path) else (b"", b"")
+        storage.write(path, section.between(before, markdown.render(result), after))

@@ -50,6 +50,15 @@ def _sampling(run: Scored) -> str:
     return ", ".join([penalty, *steps, f"seed {run.seed}"])
 
 
+def _model(run: Scored) -> str:
+    history = [
+        run.requantized_from and f"requantized from {run.requantized_from}",
+        run.imatrix and f"made with the importance matrix {run.imatrix}",
+    ]
+    name = f"{run.model} with {run.lora}" if run.lora else run.model
+    return ", ".join(filter(None, [name, *history]))
+
+
 def _by_run(result: Result, texts: list[str]) -> str:
     """One text if all runs share it, else each with the runs that it is for."""
     groups: dict[str, list[str]] = {}
@@ -67,7 +76,9 @@ def facts(result: Result) -> list[tuple[str, str]]:
     held_out = f" after the first {test_set.held_out}" if test_set.held_out else ""
     scored = counted(runs[0].n, "sentence") + held_out
     outputs = [
-        f"{r.empty:,} empty" + ("" if r.cut is None else f", {r.cut:,} hit the token limit")
+        f"{r.empty:,} empty"
+        + ("" if r.cut is None else f", {r.cut:,} hit the token limit")
+        + ("" if r.unwrapped is None else f", {r.unwrapped:,} unwrapped from other text")
         for r in runs
     ]
     found = [
@@ -86,12 +97,7 @@ def facts(result: Result) -> list[tuple[str, str]]:
         found.append(("Reading", f"{runs[0].label}: {runs[0].reading}"))
     if runs[0].model:
         found += [
-            (
-                "Model",
-                _by_run(
-                    result, [f"{r.model}" + (f" with {r.lora}" if r.lora else "") for r in runs]
-                ),
-            ),
+            ("Model", _by_run(result, list(map(_model, runs)))),
             ("Prompt", _by_run(result, list(map(_prompt, runs)))),
             ("Sampling", _by_run(result, list(map(_sampling, runs)))),
             ("Back end", _by_run(result, [str(run.backend) for run in runs])),

@@ -1,6 +1,7 @@
 """A run in memory, and the lines of its file."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from gguf_bleu.engine.work import Plan, Usage
 from gguf_bleu.errors import InputError
 
 FORMAT = 2
+_TEST_SET_FIELDS = ("name", "pair", "sources", "references", "kind", "first", "article")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class About:
     prompt: str
     shots: int
     preset: str
+    imatrix: str | None = None
+    requantized_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,16 @@ class Row:
     translation: str
     tokens: int
     cut: bool
+    raw: str | None = None
+    """The whole output, after a chat prompt."""
+
+
+@dataclass(frozen=True)
+class UnknownLetters:
+    """The shares of the letters that the model's vocabulary cannot spell."""
+
+    sources: float = 0.0
+    references: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -88,13 +102,15 @@ class Run:
     usage: Usage | None = None
     """Set once the run is finished."""
     likelihoods: Likelihoods | None = None
+    unknown_letters: UnknownLetters | None = None
 
     @property
     def translations(self) -> list[str]:
         return [self.rows[n].translation for n in range(len(self.test_set.sources))]
 
     def opening(self) -> bytes:
-        sentences = vars(self.test_set) | {"pair": str(self.test_set.pair)}
+        sentences = {name: getattr(self.test_set, name) for name in _TEST_SET_FIELDS}
+        sentences["pair"] = str(self.test_set.pair)
         head = {"format": FORMAT, "id": self.spec.id, "created": self.created, "fresh": self.fresh}
         head |= {"versions": self.versions, "about": asdict(self.about), "spec": asdict(self.spec)}
         return line("run", head) + line("test_set", sentences)
@@ -107,6 +123,8 @@ class Run:
             self.rows[n] = row
         elif kind == "placement":
             self.placements.append(Placement(Plan(**fields.pop("plan")), **fields))
+        elif kind == "unknown_letters":
+            self.unknown_letters = UnknownLetters(**fields)
         elif kind == "likelihood":
             self.likelihoods = Likelihoods(**fields)
         elif kind == "end" and len(self.rows) == len(self.test_set.sources) and self.placements:
@@ -154,13 +172,12 @@ def read(path: Path) -> Run:
                     break  # torn while it was written
                 raise
             run.apply(kind, fields)
-    except (ValueError, TypeError, LookupError):
-        if path.suffix != ".jsonl":
+    except (ValueError, TypeError, LookupError, RecursionError):
+        if not re.match(rb'\W*type\W+run"', lines[0]) and path.parent != storage.runs_dir():
             raise InputError(
-                f"{path.name} is not a run.\nFor translations, use gguf-bleu score."
+                f"{path.name} is not a run file.\nFor translations, use gguf-bleu score."
             ) from None
         raise InputError(
-            f"{path.name} is not a run, or is damaged at line {number}.\n"
-            f"To discard a stored one: gguf-bleu runs remove {path.name.partition('.')[0]}"
+            f"{path.name} is damaged at line {number}.\nGet another copy, or delete {path}"
         ) from None
     return run

@@ -13,16 +13,12 @@ from gguf_bleu.runs.record import Run
 from gguf_bleu.text import listed
 
 
-def folder() -> Path:
-    return storage.home() / "runs"
-
-
 def path(run_id: str, partial: bool = False) -> Path:
-    return folder() / f"{run_id}{'.partial' if partial else ''}.jsonl"
+    return storage.runs_dir() / f"{run_id}{'.partial' if partial else ''}.jsonl"
 
 
 def paths() -> list[Path]:
-    return sorted(folder().glob("[!.]*.jsonl"))
+    return sorted(storage.runs_dir().glob("[!.]*.jsonl"))
 
 
 def id_of(file: Path) -> str:
@@ -90,7 +86,7 @@ class Journal:
                 os.fsync(out.fileno())
         except OSError as error:
             raise RunError(
-                f"The run cannot be saved in {folder()}: {error.strerror}.\n"
+                f"The run cannot be saved in {storage.runs_dir()}: {error.strerror}.\n"
                 "Make room there and run the same command again: finished work is kept."
             ) from None
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from gguf_bleu.scoring import significance
-from gguf_bleu.scoring.metrics import Metric
+from gguf_bleu.scoring.metrics import Array, Metric
 
 Interval = tuple[float, float]
 
@@ -30,13 +32,23 @@ class Comparison:
     p_adjusted: float
 
 
+def _pooled(statistics: Array, groups: Sequence[int]) -> Array:
+    numbers = np.array(groups)
+    return np.stack([np.bincount(numbers, column) for column in statistics.T], axis=1, dtype=float)
+
+
 def assess(
     ids: Sequence[str],
     systems: Sequence[Sequence[str]],
     references: list[list[str]],
     metrics: Sequence[Metric],
+    repeats: Sequence[int],
 ) -> tuple[list[dict[str, Score]], list[Comparison]]:
-    statistics = {metric.name: metric.statistics(systems, references) for metric in metrics}
+    """Sentences with the same number in `repeats` are drawn and swapped together."""
+    statistics = {
+        metric.name: [_pooled(rows, repeats) for rows in metric.statistics(systems, references)]
+        for metric in metrics
+    }
     every = list(product(range(len(systems)), metrics))
     resampled = significance.bootstrap([(m.many, statistics[m.name][n]) for n, m in every])
     samples = {(n, m.name): values for (n, m), values in zip(every, resampled, strict=True)}

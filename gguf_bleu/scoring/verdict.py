@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
@@ -12,6 +12,8 @@ from gguf_bleu.text import counted, listed, size
 
 FEWEST_SENTENCES = 100
 """Below this the bootstrap is too sure of itself: a rare failure may not be in the sample."""
+LEAST_BASELINE = 2.0
+"""Below this BLEU, or the margin, a model that writes nothing at all would pass."""
 _MOST_SENTENCES = 1_000_000
 _POWER = 0.8
 _READINGS = (
@@ -83,6 +85,14 @@ def _undecided(label: str, finding: Finding, question: str, n: int) -> str:
     if needed == FEWEST_SENTENCES:
         remedy = f"At least {needed} are needed"
     return f"{label}: {counted(n, 'sentence')} cannot tell if it is {question}. {remedy}."
+
+
+def withheld(verdict: Verdict, baseline: str, bleu: float) -> Verdict:
+    lines = [
+        f"No recommendation: {baseline} scores only {bleu:.1f} BLEU, too little to measure a loss from.",
+        "Check the pair, the prompt and the model.",
+    ]
+    return replace(verdict, recommended=None, lines=lines)
 
 
 def decide(

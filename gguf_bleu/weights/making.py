@@ -14,7 +14,7 @@ from gguf_bleu.weights import download, header, levels, model
 from gguf_bleu.weights.hub import Remote
 from gguf_bleu.weights.sources import Options, Source
 
-_CONVERTER = 1  # raise it when conversion gives other bytes
+_CONVERTER = 2  # raise it when conversion gives other bytes
 
 
 def _steps(source: Source, options: Options, emit: Listener) -> dict[str, Path]:
@@ -75,7 +75,11 @@ def _quantize(worker: Worker, origin: Path, draft: Path, source: Source, options
     if matrix and not any(t.name in matrix for f in files for t in header.read(f).tensors):
         raise InputError(f"{options.imatrix} is not for {source.name}.\nGive that model's own.")
     file_type = levels.LEVELS[str(source.level)].file_type
-    worker.call("quantize", files[0], draft, file_type, matrix, source.label, drafts=[draft])
+    history = {model.IMATRIX_KEY: options.imatrix.name} if options.imatrix else {}
+    if source.made_from not in levels.UNQUANTIZED:
+        history[model.REQUANTIZED_KEY] = str(source.made_from)
+    arguments = files[0], draft, file_type, matrix, history, source.label
+    worker.call("quantize", *arguments, drafts=[draft])
 
 
 def obtain(source: Source, options: Options, emit: Listener, verbose: bool = False) -> model.Model:

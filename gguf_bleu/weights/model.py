@@ -16,6 +16,8 @@ from gguf_bleu.weights import header, levels
 from gguf_bleu.weights.header import Header
 
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
+IMATRIX_KEY = "quantize.imatrix.file"
+REQUANTIZED_KEY = "gguf_bleu.requantized_from"
 _LAYER = re.compile(r"(?:enc\.|dec\.)?blk\.(\d{1,4})\.")
 _REPACKED_ON_X86 = ("Q4_0", "IQ4_NL", "MXFP4")
 
@@ -33,6 +35,9 @@ class Model:
     eos: str
     language_tags: list[str]
     """The `de` of each `<2de>` token, by which MADLAD-400 is told its target."""
+    imatrix: str | None
+    """The name of the importance matrix that it was made with."""
+    requantized_from: str | None
 
     @property
     def logit_scale(self) -> float:
@@ -153,6 +158,8 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         "shape": asdict(_shape(files[0], found)),
         "tensor_types": sorted({tensor.type for tensor in found.tensors if len(tensor.shape) > 1}),
         "chat_template": template if isinstance(template, str) else None,
+        "imatrix": re.split(r"[/\\]", str(metadata.get(IMATRIX_KEY, "")))[-1] or None,
+        "requantized_from": str(metadata.get(REQUANTIZED_KEY, "")) or None,
         "bos": token("bos", 1),
         "eos": token("eos", 2),
         "language_tags": [t[2:-1] for t in tokens if t.startswith("<2") and t.endswith(">")],

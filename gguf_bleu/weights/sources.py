@@ -47,6 +47,12 @@ class Source:
     def is_made(self) -> bool:
         return self.checkpoint or self.made_from is not None
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files that it has, or will have, on this machine."""
+        parts = (part for file in self.files for part in (file.path, *file.parts))
+        return [part for part in parts if isinstance(part, Path)]
+
     def size_at(self, level: str | None) -> int:
         """An estimate if the level is still to be made. A checkpoint is taken to have 16 bits."""
         size = sum(file.size for file in self.files)

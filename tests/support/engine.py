@@ -4,10 +4,10 @@ import re
 from contextlib import closing
 
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job, Plan, Request, Sampling, Workload
+from gguf_bleu.engine.work import Job, Plan, Request, Sampling, StopAt, Workload
 
 GREEDY = Sampling(0, 0, 1, 1.18)
-NEVER = b"(?!)"
+NEVER = StopAt(b"(?!)")
 
 
 def plan(parallel, **changes):

@@ -171,6 +171,7 @@ def build(
     metadata=None,
     hollow=False,
     shard=0,
+    extra_tokens=(),
 ):
     """Write a model with the metadata of the 2023 Llama 2 files (GGUF v2, no add_bos_token).
 
@@ -178,6 +179,8 @@ def build(
     and take no disk. Only that can be Q8_0 or Q2_K. `shard` is the number of tensors in each file.
     """
     tokens, scores, types = vocabulary(vocab)
+    tokens, scores = [*tokens, *extra_tokens], [*scores, *[0.0] * len(extra_tokens)]
+    types = [*types, *(3 if token.startswith("<|") else 1 for token in extra_tokens)]
     recurrent = [arch == "mamba" or (arch == "jamba" and n % 2 == 0) for n in range(size.layers)]
     writer = gguf.GGUFWriter(path, arch, split_max_tensors=shard)
     _describe(writer, arch, size, recurrent)
@@ -222,6 +225,23 @@ def build(
         file.write((2).to_bytes(4, "little"))
     writer.close()
     return path
+
+
+def build_scripted(path, pieces, **options):
+    """A model that answers any prompt with these different pieces, and then stops."""
+    first = len(vocabulary()[0])
+
+    def chain(name, values):
+        steps = np.arange(len(pieces))
+        if "norm" not in name:
+            values[:] = 0
+        if name == "token_embd.weight":
+            values[:first, 0] = values[first + steps, steps + 1] = 1
+        if name == "output.weight":
+            values[first + steps, steps] = values[2, len(pieces)] = 9
+
+    tokens = [piece.replace(" ", "▁") for piece in pieces]
+    return build(path, edit=chain, extra_tokens=tokens, **options)
 
 
 def build_lora(path, size=TINY, scale=1.0):

@@ -9,6 +9,7 @@ from typing import Any
 import gguf
 from gguf import TokenType
 
+from gguf_bleu.engine.tokenizing import SPACE_PREFIX_KEY
 from gguf_bleu.weights.convert.checkpoint import Checkpoint
 
 Entries = dict[int, tuple[str, float, TokenType]]
@@ -29,10 +30,10 @@ _SPLITTERS = (
 
 
 def _components(value: Any) -> Iterator[dict[str, Any]]:
-    """A normalizer and the ones nested in it."""
+    """A normalizer or pre-tokenizer, and the ones nested in it."""
     if value:
         yield value
-        for inner in value.get("normalizers", []):
+        for inner in value.get("normalizers") or value.get("pretokenizers") or []:
             yield from _components(inner)
 
 
@@ -84,6 +85,9 @@ def _from_json(spec: dict[str, Any], encode: Encode, writer: gguf.GGUFWriter) ->
         ranks = {"".join(pair): n for n, pair in reversed(list(enumerate(_merges(model))))}
         writer.add_tokenizer_model("llama")
         writer.add_add_space_prefix(encode("a")[0] != model["vocab"].get("a"))
+        for step in _components(spec["pre_tokenizer"]):
+            if step["type"] == "Metaspace":
+                writer.add_string(SPACE_PREFIX_KEY, step.get("prepend_scheme", "always"))
         return {n: (t, -float(ranks.get(t, 1e9)), _kind(t)) for t, n in model["vocab"].items()}
     splitter = json.dumps(spec["pre_tokenizer"])
     writer.add_tokenizer_model("gpt2")
@@ -150,6 +154,8 @@ def write(checkpoint: Checkpoint, writer: gguf.GGUFWriter, size: int) -> Encode:
         processor = SentencePieceProcessor(model_file=str(checkpoint.files["tokenizer.model"]))
         encode, entries = processor.encode, _from_sentencepiece(processor, writer)
         adds_bos = bool(settings.get("add_bos_token", True))
+        if settings.get("legacy") is False:
+            writer.add_string(SPACE_PREFIX_KEY, "first")
     else:
         raise checkpoint.unsupported("it has no tokenizer.json")
     entries |= _added(checkpoint, spec, settings)

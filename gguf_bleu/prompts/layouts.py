@@ -1,21 +1,19 @@
-"""A test set and a style give prompts, and a model's output gives a translation."""
+"""A style, a pair of languages and some examples give the prompt around a source sentence."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
-from typing import NoReturn
 
-from gguf_bleu.data.files import read_text
-from gguf_bleu.data.languages import Language, Pair
+from gguf_bleu.data.files import DataFile
+from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
 from gguf_bleu.engine.work import Part, Prompt
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import listed, one_line
+from gguf_bleu.prompts import chat
+from gguf_bleu.prompts.chat import Traits
+from gguf_bleu.text import listed
 
 STYLES = ("auto", "few-shot", "chat", "alma", "t5", "madlad")
-STOP = rb"(?s).\n"
-"""The first line is complete at any line break but one that leads the output."""
 
 Examples = Sequence[tuple[str, str]]
 Layout = tuple[Part | None, ...]
@@ -27,23 +25,7 @@ _TEMPLATES = {
     "{source_language}: {source}\n{target_language}:",
     "t5": "translate {source_language} to {target_language}: {source}",
 }
-_INSTRUCTION = "Translate this from {0} to {1}. Reply with the translation only.\n\n"
-_LLAMA_2_CHAT = (
-    "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content }} [/INST]"
-    "{% else %} {{ m.content }} {{ eos_token }}{% endif %}{% endfor %}"
-)
 _FIELD = re.compile(r"\{(source|source_language|target_language|examples)\}")
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What a model's file says about how to prompt it. The defaults are Llama 2's."""
-
-    encoder: bool = False
-    chat_template: str | None = None
-    bos: str = "<s>"
-    eos: str = "</s>"
-    language_tags: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,7 +41,7 @@ class Style:
         if not Path(name).is_file():
             raise InputError(f"--prompt {name} is not a file.\nGive one, or {listed(STYLES)}.")
         # Editors end a file with a line break that its author does not mean as part of the prompt.
-        template = read_text(Path(name)).removesuffix("\n")
+        template = DataFile(Path(name)).text.removesuffix("\n")
         if "{source}" not in template:
             raise InputError(f"{name} has no {{source}}.\nPut that where the sentence goes.")
         if unknown := re.search(r"\{\w+\}", _FIELD.sub("", template)):
@@ -113,51 +95,13 @@ def _space_after(prompt: Prompt) -> str:
 def gap(style: Style, prompt: Prompt, traits: Traits) -> str:
     """What stands between a prompt and its translation."""
     if style.name == "chat":
-        turns = _render_chat(traits.chat_template or _LLAMA_2_CHAT, ["a", "\ue000", "b"], traits)
-        return _space_after(prompt) if " \ue000" in turns else ""
+        return _space_after(prompt) if chat.has_space_before_answer(traits, DEFAULT_PAIR) else ""
     return "" if traits.encoder else _space_after(prompt)
 
 
-def _render_chat(template: str, contents: list[str], traits: Traits) -> str:
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    def refuse(message: str) -> NoReturn:
-        raise ValueError(message)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    template = re.sub(r"(\{%-? *)(end)?generation( *-?%\})", r"\1\2with\3", template)
-    roles = ("user", "assistant")
-    try:
-        return environment.from_string(template).render(
-            messages=[{"role": roles[n % 2], "content": text} for n, text in enumerate(contents)],
-            add_generation_prompt=True,
-            enable_thinking=False,
-            thinking=False,
-            bos_token=traits.bos,
-            eos_token=traits.eos,
-            raise_exception=refuse,
-            strftime_now=date(2024, 7, 26).strftime,  # today's date would change the run daily
-        )
-    except Exception as error:  # a template is a program, and can fail in any way
-        raise InputError(
-            f"The model's chat template failed: {str(error)[:200]}\n"
-            "Use --prompt few-shot, or a template file of your own."
-        ) from None
-
-
 def _chat(pair: Pair, examples: Examples, traits: Traits) -> Layout:
-    """The template sees only markers, so that no sentence can pass for markup."""
     texts = [*(Part(text) for example in examples for text in example), None]
-    instruction = _INSTRUCTION.format(pair.source.name, pair.target.name)
-    contents = [f"{'' if n % 2 else instruction}\ue000{n}\ue001" for n in range(len(texts))]
-    rendered = _render_chat(traits.chat_template or _LLAMA_2_CHAT, contents, traits)
-    if rendered.rstrip().endswith("<think>"):
-        rendered = f"{rendered.rstrip()}\n\n</think>\n\n"
-    pieces = re.split("\ue000(\\d+)\ue001", rendered)
-    if not {str(n) for n in range(len(texts))} == set(pieces[1::2]):
-        raise InputError("The model's chat template leaves out messages.\nUse --prompt few-shot.")
+    pieces = chat.SLOT.split(chat.prompt(traits, pair, len(texts)))
     return tuple(texts[int(p)] if n % 2 else Part(p, markup=True) for n, p in enumerate(pieces))
 
 
@@ -188,8 +132,3 @@ def layout(style: Style, pair: Pair, examples: Examples, traits: Traits) -> Layo
         elif part is None or part.text:
             merged.append(part)
     return tuple(merged)
-
-
-def translation(output: bytes) -> str:
-    text = output.decode(errors="replace")
-    return one_line((text[1:] if text[:1].isspace() else text).partition("\n")[0])

@@ -1,0 +1,67 @@
+"""What a reader must know to trust a result. Each is said only where it applies."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gguf_bleu.api.results import Scored, Sentences
+from gguf_bleu.runs.record import Run
+from gguf_bleu.scoring import alignment
+from gguf_bleu.text import listed
+
+_THINKING = re.compile(r"<think(ing)?>|\[THINK\]")
+_TOKENIZED = re.compile(r"\w [.,]( |$)|@@ |▁|&apos; ?\w|@-@")
+_SAMPLE = 1000
+_TOKENIZED_SHARE, _UNKNOWN_SHARE, _REPEATED_SHARE = 0.4, 0.01, 0.02
+
+
+def on_outputs(run: Scored) -> Iterator[str]:
+    thinking = sum(bool(_THINKING.search(line)) for line in run.translations)
+    if run.prompt is not None and 2 * (run.empty + thinking) > run.n:
+        other = {"chat": "few-shot", "t5": "madlad", "madlad": "t5"}.get(run.prompt, "chat")
+        what = "think tags" if thinking > run.empty else "empty"
+        yield f"Most outputs of {run.label} are {what}. Try --prompt {other}."
+
+
+def _is_tokenized(lines: Sequence[str]) -> bool:
+    sample = lines[:: 1 + len(lines) // _SAMPLE]
+    return sum(bool(_TOKENIZED.search(line)) for line in sample) > _TOKENIZED_SHARE * len(sample)
+
+
+def on_text(test_set: Sentences, runs: Sequence[Scored], distinct: int) -> Iterator[str]:
+    texts = [("the sources", test_set.sources or [])]
+    texts += [("the references", column) for column in test_set.references]
+    texts += [(run.label, run.translations) for run in runs if not run.model]
+    if names := dict.fromkeys(name for name, lines in texts if _is_tokenized(lines)):
+        yield (
+            f"The text of {listed(names)} looks pre-tokenized, so these scores do not compare with "
+            "published ones. Detokenize it first."
+        )
+    if (count := len(test_set.references[0])) - distinct > _REPEATED_SHARE * count:
+        yield (
+            f"Only {distinct:,} of the {count:,} pairs are different. Intervals and p-values count "
+            "the repeats of a pair as one piece of evidence."
+        )
+
+
+def on_runs(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    test_set = runs[0].test_set
+    if shift := alignment.find_shift(runs[0].translations, test_set.references[0]):
+        yield (
+            f"The sources and references of {test_set.name} are out of step from pair "
+            f"{test_set.first + shift.line + 1:,} on, so these scores are too low. Make them match."
+        )
+    said = set()
+    for run, label in zip(runs, labels, strict=True):
+        for side, share in vars(run.unknown_letters).items() if run.unknown_letters else ():
+            if share > _UNKNOWN_SHARE and (run.about.model, side) not in said:
+                said.add((run.about.model, side))
+                effect = "They reach it as <unk>" if side == "sources" else "It cannot write them"
+                yield (
+                    f"The vocabulary of {run.about.model} cannot spell {share:.0%} of the letters "
+                    f"in the {side}. {effect}: choose a model for this language."
+                )
+        for placement in (placement for placement in run.placements if placement.after):
+            yield (
+                f"{label} changed its plan after {placement.after:,} sentences "
+                f"({placement.reason}), so a fresh run may differ."
+            )

@@ -1,0 +1,157 @@
+"""`score`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gguf_bleu.api import arguments, outputs, settings, summarizing
+from gguf_bleu.api.arguments import Paths, Texts
+from gguf_bleu.api.results import Result, Scored, Sentences
+from gguf_bleu.api.settings import Scoring
+from gguf_bleu.data import sides
+from gguf_bleu.data.languages import Pair
+from gguf_bleu.data.loading import DataOptions, load
+from gguf_bleu.data.sides import Side
+from gguf_bleu.data.testset import CANARY, scored_lines, with_gaps
+from gguf_bleu.data.wmt import Key
+from gguf_bleu.errors import InputError
+from gguf_bleu.scoring import alignment
+from gguf_bleu.storage import PathLike
+from gguf_bleu.text import counted
+
+
+def _from_sides(options: DataOptions) -> tuple[Sentences, list[Key] | None]:
+    """Every line of the files, and the segments' keys if they have any."""
+    given = [sides.read_source(options.source, options.encoding)] if options.source else []
+    every = sides.aligned(given + sides.read_all(options.references, "ref", options.encoding))
+    source, references = every[0] if given else None, every[len(given) :]
+    pair = Pair.parse(options.pair) if options.pair else None
+    options.check_consistency(pair, source, references)
+    name, columns = ", ".join(side.name for side in references), [s.lines for s in references]
+    sentences = Sentences(
+        name, pair and str(pair), "unknown", source.lines if source else None, columns
+    )
+    return sentences, every[0].keys
+
+
+def _from_data(options: DataOptions) -> tuple[Sentences, list[str]]:
+    """With the lines that `eval --output` has between its pairs, and the notes on reading it."""
+    test_set = load(options)
+    sources, *references = (
+        with_gaps(column, test_set.gaps) for column in (test_set.sources, *test_set.references)
+    )
+    whole = replace(summarizing.sentences(test_set), sources=sources, references=references)
+    return whole, list(test_set.notes)
+
+
+def _check_in_step(side: Side, whole: Sentences, covered: range, shots: int) -> None:
+    start = covered.start
+    # A line can belong to one of the examples, so the references begin at the file's top.
+    shift = alignment.find_shift([""] * start + side.lines, whole.references[0], [-start, shots])
+    if shift:
+        line = max(0, shift.line - start) + 1
+        further = counted(abs(shift.offset), "line") + (
+            " later" if shift.offset > 0 else " earlier"
+        )
+        advice = "Give --shots 0" if start and shift.offset == -start else "Make the lines match"
+        raise InputError(
+            f"{side.where} is out of step from line {line:,} on: it matches the references "
+            f"{further}.\n{advice}, or add --force if it is right as it is."
+        )
+
+
+def _fitted(side: Side, whole: Sentences, covered: range, shots: int) -> Side:
+    """With exactly the covered lines. Blank ones at the end are as optional as the references'."""
+    left = len(sides.trimmed(whole.references[0])) - covered.start
+    needed = min(len(covered), left)
+    if len(sides.trimmed(side.lines, needed)) != needed:
+        scope = f"{whole.name} less its first {shots} pairs" if shots else whole.name
+        advice = "If it translates the whole set, add --shots 0." if shots else ""
+        sides.check_aligned(side.where, len(sides.trimmed(side.lines, left)), scope, left, advice)
+    return replace(side, lines=side.lines[:needed] + [""] * (len(covered) - needed))
+
+
+def _lines(whole: Sentences, shots: int, limit: int | None) -> tuple[range, set[int]]:
+    """The lines that the translations cover, and those of them that `eval` would translate."""
+    rows = zip(whole.sources or whole.references[0], *whole.references, strict=True)
+    texts = [row[0] if any(row) and not CANARY.match(row[0]) else None for row in rows]
+    covered, scored = scored_lines(texts, shots, limit)
+    if not scored:
+        raise InputError(f"{whole.name} has no sentences to score.\nCheck the file, and --shots.")
+    return covered, set(scored)
+
+
+def _systems(given: Sequence[Side], rows: Sequence[int]) -> list[Scored]:
+    names = [side.name for side in given]
+    return [
+        Scored(
+            side.where,
+            side.where if names.count(side.name) > 1 else side.name,
+            [side.lines[n] for n in rows],
+        )
+        for side in given
+    ]
+
+
+@arguments.public
+def score(
+    hypotheses: Texts,
+    *,
+    reference: Texts = (),
+    source: Texts | None = None,
+    data: PathLike | None = None,
+    split: str | None = None,
+    pair: str | None = None,
+    source_column: str | int | None = None,
+    reference_column: str | int | Iterable[str | int] = (),
+    encoding: str | None = None,
+    shots: int | None = None,
+    limit: int | None = None,
+    force: bool = False,
+    tokenize: str | None = None,
+    ter: bool = False,
+    margin: float = 1.0,
+    also_writes: Paths = (),
+) -> Result:
+    """Score translations, given as files or as lists of sentences. The first is the baseline.
+
+    `shots` pairs at the top of the test set have no translation: 5 with `data`, as in `evaluate`,
+    and none with `reference`. `also_writes` is as in `evaluate`.
+    """
+    scoring, given = Scoring(tokenize, ter, margin), arguments.texts(hypotheses, "translations")
+    settings.check(shots=shots, limit=limit)
+    options = arguments.data_options(
+        data, split, pair, source, reference, source_column, reference_column, encoding, force
+    )
+    if not given or bool(options.references) == bool(data):
+        raise InputError("Give files of translations, and either --reference FILE or --data NAME.")
+    inputs = [*options.paths, *(one for one in given if isinstance(one, Path))]
+    outputs.check(arguments.paths(also_writes), inputs)
+
+    systems = sides.read_all(given, "hyp", encoding)
+    notes: list[str]
+    if options.references:
+        (whole, keys), notes = _from_sides(options), []
+    else:
+        (whole, notes), keys = _from_data(options), None
+    shots = shots if shots is not None else 0 if options.references else settings.ARTICLE_SHOTS
+    covered, translated = _lines(whole, shots, limit)
+    keys = keys and keys[covered.start : covered.stop]
+    systems = [sides.in_order_of(side, keys, whole.name) for side in systems]
+    systems = [_fitted(side, whole, covered, shots) for side in systems]
+    for side in () if force else systems:
+        _check_in_step(side, whole, covered, shots)
+    # A line that `eval` leaves out counts only if a system has text there, as it does in sacreBLEU.
+    kept = [
+        n for n in covered if n in translated or any(s.lines[n - covered.start] for s in systems)
+    ]
+    test_set = replace(
+        whole,
+        sources=whole.sources and [whole.sources[n] for n in kept],
+        references=[[column[n] for n in kept] for column in whole.references],
+        held_out=shots,
+    )
+    result = summarizing.summarize(
+        _systems(systems, [n - covered.start for n in kept]), test_set, scoring
+    )
+    return replace(result, notes=notes + result.notes, inputs=inputs)

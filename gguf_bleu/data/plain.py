@@ -1,0 +1,28 @@
+"""Layouts that a file of one sentence a line is easily confused with. Each would score wrongly."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gguf_bleu.errors import InputError
+
+_SAMPLE = 2000
+_SPLIT = "Give each column as a file of its own (cut -f 1), or the table as --data."
+_EXTRACT = "Save the sentences alone, one a line."
+# A pattern, the share of lines that show the layout by matching it, what it is and the way out.
+_LAYOUTS = (
+    (r"[STHDP]-\d+\t", 0.5, "the output of fairseq-generate", _EXTRACT),
+    (r".*\S *\t+ *\S", 0.5, "columns with tabs between them, as of several references", _SPLIT),
+    (r".* \|\|\| ", 0.5, "fields with ||| between them", _EXTRACT),
+    (r'\s*(\{ *"[^"]+" *:.*\}|\[ *".*" *\]),?\s*$', 0.8, "JSON", _EXTRACT),
+    (r"[\d:]+[.,]\d{3} --> \d", 0.1, "subtitles with their times", _EXTRACT),
+    (r"(?i)\s*<seg[ >].*</seg>\s*$", 0.2, "<seg> tags outside a WMT set", _EXTRACT),
+)
+
+
+def check(lines: Sequence[str], path: Path) -> None:
+    sample = [line[:_SAMPLE] for line in lines[:_SAMPLE] if line.strip()]
+    for pattern, share, layout, way_out in _LAYOUTS:
+        matches = sum(map(bool, map(re.compile(pattern).match, sample)))
+        if matches > share * len(sample):
+            raise InputError(f"{path} holds {layout}, not one sentence a line.\n{way_out}")

@@ -1,0 +1,18 @@
+"""A test set and a style give prompts, and a model's output gives a translation."""
+
+from gguf_bleu.prompts.answers import STOP, ChatAnswers, translation
+from gguf_bleu.prompts.chat import Traits
+from gguf_bleu.prompts.layouts import Examples, Layout, Style, fill, gap, layout
+
+__all__ = [
+    "STOP",
+    "ChatAnswers",
+    "Examples",
+    "Layout",
+    "Style",
+    "Traits",
+    "fill",
+    "gap",
+    "layout",
+    "translation",
+]

@@ -1,0 +1,66 @@
+"""Finding where translations begin to belong to other lines than their references."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+# Scripts with no spaces are compared by pairs of characters.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff"
+_UNIT = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
+_FARTHEST = 10
+_MATCH = 0.3  # the overlap of a sentence with a fair translation of it; unrelated ones have 0.1
+_FEWEST_UNITS = 3
+_ENOUGH = 5
+
+
+@dataclass(frozen=True)
+class Shift:
+    line: int
+    """The first translation that is off, from 0."""
+    offset: int
+    """Its reference is this many lines further on."""
+
+
+def _units(text: str) -> frozenset[str]:
+    return frozenset(pair or word for pair, word in _UNIT.findall(text.lower()))
+
+
+def find_shift(
+    translations: Sequence[str], references: Sequence[str], also: Iterable[int] = ()
+) -> Shift | None:
+    """Several lines that match the references at one offset, with none between that matches its own."""
+    offsets = sorted({*range(-_FARTHEST, _FARTHEST + 1), *also} - {0}, key=abs)
+
+    @lru_cache(8 * _FARTHEST)
+    def reference(n: int) -> frozenset[str]:
+        return _units(references[n]) if 0 <= n < len(references) else frozenset()
+
+    def overlap(own: frozenset[str], n: int) -> float:
+        return 2 * len(own & reference(n)) / (len(own) + len(reference(n)) or 1)
+
+    def beginning(first_vote: int, offset: int) -> int:
+        """The line from which the shifted reading gains most."""
+        gain, best, line = 0.0, 0.0, first_vote
+        for n in range(first_vote - 1, max(first_vote - 50, 0) - 1, -1):
+            own = _units(translations[n])
+            gain += overlap(own, n + offset) - overlap(own, n)
+            if gain > best:
+                best, line = gain, n
+        return line
+
+    enough = min(_ENOUGH, max(3, len(translations) // 2))
+    votes: dict[int, list[int]] = {}
+    for n, text in enumerate(translations):
+        if len(own := _units(text)) < _FEWEST_UNITS:
+            continue
+        in_place = overlap(own, n)
+        best = 0 if in_place >= 2 * _MATCH else max(offsets, key=lambda d: overlap(own, n + d))
+        if overlap(own, n + best) >= max(_MATCH, in_place + _MATCH * 2 / 3):
+            votes.setdefault(best, []).append(n)
+            if len(votes[best]) == enough:
+                # Translations that lag behind follow as many extra lines.
+                return Shift(max(0, beginning(votes[best][0], best) + min(best, 0)), best)
+        elif in_place >= _MATCH * 2 / 3:
+            votes.clear()
+    return None

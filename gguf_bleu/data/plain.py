@@ -12,8 +12,13 @@ _EXTRACT = "Save the sentences alone, one a line."
 # A pattern, the share of lines that show the layout by matching it, what it is and the way out.
 _LAYOUTS = (
     (r"[STHDP]-\d+\t", 0.5, "the output of fairseq-generate", _EXTRACT),
-    (r".*\S *\t+ *\S", 0.5, "columns with tabs between them, as of several references", _SPLIT),
-    (r".* \|\|\| ", 0.5, "fields with ||| between them", _EXTRACT),
+    (
+        r"\s*+[^\t]++\t\s*+\S",
+        0.5,
+        "columns with tabs between them, as of several references",
+        _SPLIT,
+    ),
+    (r"[^|]*+\|\|\| ", 0.5, "fields with ||| between them", _EXTRACT),
     (r'\s*(\{ *"[^"]+" *:.*\}|\[ *".*" *\]),?\s*$', 0.8, "JSON", _EXTRACT),
     (r"[\d:]+[.,]\d{3} --> \d", 0.1, "subtitles with their times", _EXTRACT),
     (r"(?i)\s*<seg[ >].*</seg>\s*$", 0.2, "<seg> tags outside a WMT set", _EXTRACT),

@@ -1,10 +1,11 @@
 """WMT's test sets and submissions: SGML until 2020, and XML since."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from html import unescape
 from html.parser import HTMLParser
 from typing import Literal
-from xml.sax.saxutils import unescape
 
 from gguf_bleu.data import markup
 from gguf_bleu.data.files import DataFile
@@ -13,6 +14,7 @@ from gguf_bleu.errors import InputError
 Role = Literal["src", "ref", "hyp"]
 Key = tuple[str, str]
 """A segment's document and number."""
+_ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 _SETS: dict[str, Role] = {"srcset": "src", "refset": "ref", "tstset": "hyp"}
 
 
@@ -40,7 +42,8 @@ class _Sgml(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
-        if tag in _SETS:
+        if tag in _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_SETS:
             self.role, self.set = _SETS[tag], attributes
         elif tag == "doc":
             self.document = attributes
@@ -57,7 +60,7 @@ class _Sgml(HTMLParser):
         author = self.document.get("sysid") or self.set.get("refid") or self.set.get("sysid", "")
         language = self.set.get("srclang" if self.role == "src" else "trglang", "")
         text = self.texts.setdefault((self.role, author), Text(self.role, author, language))
-        content = unescape(self.content, {"&quot;": '"', "&apos;": "'"})
+        content = _ENTITY.sub(lambda entity: unescape(entity[0]), self.content)
         text.segments.append(((self.document.get("docid", ""), self.segment), content))
         self.segment = None
 

@@ -10,6 +10,7 @@ _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff"
 _UNIT = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
 _FARTHEST = 10
 _MATCH = 0.3  # the overlap of a sentence with a fair translation of it; unrelated ones have 0.1
+_CLEAR = 0.2  # more than chance gives
 _FEWEST_UNITS = 3
 _ENOUGH = 5
 
@@ -55,12 +56,12 @@ def find_shift(
         if len(own := _units(text)) < _FEWEST_UNITS:
             continue
         in_place = overlap(own, n)
-        best = 0 if in_place >= 2 * _MATCH else max(offsets, key=lambda d: overlap(own, n + d))
-        if overlap(own, n + best) >= max(_MATCH, in_place + _MATCH * 2 / 3):
+        best = 0 if in_place >= _MATCH else max(offsets, key=lambda d: overlap(own, n + d))
+        if overlap(own, n + best) >= max(_MATCH, in_place + _CLEAR):
             votes.setdefault(best, []).append(n)
             if len(votes[best]) == enough:
                 # Translations that lag behind follow as many extra lines.
                 return Shift(max(0, beginning(votes[best][0], best) + min(best, 0)), best)
-        elif in_place >= _MATCH * 2 / 3:
+        elif in_place >= _CLEAR:
             votes.clear()
     return None

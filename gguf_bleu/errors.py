@@ -27,6 +27,7 @@ class AllocationError(RunError):
 
     SIGNS = re.compile(
         r"(failed|unable) to allocate|out of memory|insufficient memory|bad_alloc"
+        r"|OutOf(Device|Host)Memory|allocation (of size \d+ )?failed|ALLOC_FAILED"
         r"|Thread creation failed|can't start new thread",
         re.I,
     )
@@ -34,7 +35,9 @@ class AllocationError(RunError):
     @property
     def on_host(self) -> bool:
         return bool(
-            re.search(r"CPU|_Host|worker|insufficient memory|bad_alloc|[Tt]hread", str(self))
+            re.search(
+                r"CPU|_Host|HostMemory|worker|insufficient memory|bad_alloc|[Tt]hread", str(self)
+            )
         )
 
 

@@ -32,13 +32,19 @@ def test_lists_score_as_files_do():
 def test_a_mistyped_file_name_is_never_scored_as_a_sentence():
     with pytest.raises(InputError, match=r"my output\.de does not exist"):
         score(["my output.de"], reference=["Eins."])
+    Path("hyp").write_text("\n".join(GOOD))
+    for systems in (["hyp", "hpy"], set(GOOD)):
+        with pytest.raises(InputError):
+            score(systems, reference=GOOD)
 
 
 def test_evaluate_takes_sentences_and_examples(tiny):
     options = {"source": ["The boat.", "Tea."], "reference": GOOD, "pair": "en-de", "shots": 1}
     result = evaluate(tiny, examples=[["Go."], ["Los."]], dry_run=True, **options)
     assert result.previews[0].prompt == "English: Go.\nGerman: Los.\n\nEnglish: The boat.\nGerman:"
-    assert evaluate(tiny, max_tokens=2, **options).test_set.references == [GOOD[1:]]
+    as_pairs = evaluate(tiny, examples=[("Go.", "Los."), ("No.", "Nein.")], dry_run=True, **options)
+    assert as_pairs.previews[0].prompt == result.previews[0].prompt
+    assert evaluate(tiny, max_tokens=np.int64(2), **options).test_set.references == [GOOD[1:]]
 
 
 def test_against_baseline():

@@ -55,6 +55,22 @@ def streamed(output, source=SOURCE):
         "### Translation\n{}",
         "Sure, here is the translation: {}",
         "German: {}",
+        "Okay, here is the translation.\n\n{}",
+        "Certainly. I can help with that now.\n{}",
+        "Gerne! Hier ist sie, die Übersetzung.\n{}",
+        "Here are a few options:\n\n*   **{}** (most literal)\n*   **Das Schiff geht.**",
+        "Some options:\n1. {}\n2. Das Schiff geht.",
+        "> {}",
+        "Answer: {}",
+        "DE: {}",
+        "Sure! {}",
+        "Here you go: {}",
+        "In German, this would be: {}",
+        '{{"translation": "{}"}}',
+        '```json\n{{\n  "translation": "{}"\n}}\n```',
+        f"{{}} ({SOURCE})",
+        "{} Note: this is formal.",
+        "{}<|im_end|>",
         "**Übersetzung:** {}",
         'The German translation is "{}"',
         f'"{SOURCE}" translates to "{{}}"',
@@ -97,6 +113,25 @@ def test_a_translation_that_has_such_a_form_stays(source, output):
     assert streamed(output, source) == output
     assert streamed(f"{output}\n\n(This is informal.)", source) == output
     assert streamed(f"Here is the German translation:\n\n{output}", source) == output
+
+
+@pytest.mark.parametrize(
+    "source, output, expected",
+    [
+        ("Berlin", "Berlin\n\nThe name is the same in both languages.", "Berlin"),
+        ('He called them "fools".', '"Er nannte sie „Narren“."', "Er nannte sie „Narren“."),
+        ("Warning: hot water", "Achtung:\nheißes Wasser", "Achtung: heißes Wasser"),
+        ("Warning: hot water", "Bitte sehr:\nAchtung: heißes Wasser", "Achtung: heißes Wasser"),
+        ("The German boat left.", "German: Das deutsche Boot fuhr.", "Das deutsche Boot fuhr."),
+        (
+            "He then said this.",
+            "Er sagte dann dies:\n\nThat is how one puts it in formal speech.",
+            "Er sagte dann dies:",
+        ),
+    ],
+)
+def test_the_source_decides_what_is_wrapping(source, output, expected):
+    assert streamed(output, source) == expected
 
 
 def test_a_paragraph_in_several_lines_is_one_translation():

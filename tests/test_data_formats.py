@@ -40,6 +40,8 @@ XLIFF_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en" t
 PO = """msgid ""
 msgstr ""
 "Language: de\\n"
+"PO-Revision-Date: 2020-01-01\\n"
+"Plural-Forms: nplurals=INTEGER; plural=EXPRESSION;\\n"
 "Content-Type: text/plain; charset=UTF-8\\n"
 
 msgctxt "button"
@@ -54,6 +56,10 @@ msgstr "Früher"
 msgid "%s left"
 msgstr "Noch %s"
 
+msgid "translator-credits"
+msgstr "Anna"
+
+#~| msgid "Older"
 #~ msgid "Old"
 #~ msgstr "Alt"
 """
@@ -108,6 +114,25 @@ def test_plurals_declared_charsets_and_several_languages():
     assert pairs(read("a.tmx", pair="en-fr")) == [("Later", "Plus tard")]
 
 
+def test_regions_plural_rules_and_segments_as_real_tools_write_them():
+    mixed = TMX.replace('<tuv lang="de-DE">', '<tuv lang="de">')
+    assert pairs(read("a.tmx", mixed, pair="en-de")) == PAIRS
+    rule = "nplurals=3; plural=n==0 ? 0 : n==1 ? 1 : 2;"
+    forms = (
+        'msgid "A day"\nmsgid_plural "Days"\nmsgstr[0] "Nie"\nmsgstr[1] "Ein Tag"\nmsgstr[2] "Tage"'
+    )
+    catalog = PO.replace("nplurals=INTEGER; plural=EXPRESSION;", rule) + forms
+    assert pairs(read("a.po", catalog))[2:] == [("A day", "Ein Tag"), ("Days", "Tage")]
+    units = """<group translate="no"><trans-unit><source>A</source><target>B</target></trans-unit></group>
+    <trans-unit><source>Hi. Go.</source>
+    <seg-source><mrk mtype="seg" mid="1">Hi <x id="n" equiv-text="%s"/>.</mrk>
+    <mrk mtype="seg" mid="2">Go.</mrk></seg-source>
+    <target><mrk mtype="seg" mid="1">Hallo <x id="n"/>.</mrk><mrk mtype="seg" mid="2"/></target></trans-unit>
+    <trans-unit><source><g id="1">Stop</g></source><target><g id="1"/></target></trans-unit>"""
+    found = read("a.xlf", f"<xliff><file>{units}</file></xliff>", pair="en-de")
+    assert pairs(found) == [("Hi %s.", "Hallo %s.")] and "untranslated: 3" in found.notes[0]
+
+
 @pytest.mark.parametrize("entity", ['"ha ha ha"', 'SYSTEM "secret.txt"'])
 def test_entities_are_never_expanded(entity):
     Path("secret.txt").write_text("secret")
@@ -147,6 +172,9 @@ def test_sgml_is_aligned_by_document_and_gives_a_column_for_each_translator():
     "text, cause",
     [
         ("Eins.\tEin Ding.\nZwei.\tZwei Dinge.\n", "tabs"),
+        ("Eins.\tEin Ding.\nZwei.\t\nDrei.\t\n" * 2, "tabs"),
+        ("['Eins.']\n['Zwei.']\n", "JSON"),
+        ("utt_0001 Eins.\nutt_0002 Zwei.\n", "an id"),
         ("S-0\tOne.\nH-0\t-0.3\tEins.\n", "fairseq"),
         ("One. ||| Eins.\nTwo. ||| Zwei.\n", r"\|\|\|"),
         ('{"text": "Eins."}\n{"text": "Zwei."}\n', "JSON"),
@@ -169,7 +197,12 @@ def test_no_other_layout_is_scored_as_plain_text(text, cause):
 
 
 def test_sentences_with_tags_or_a_stray_tab_are_plain_text_also_when_gzipped():
-    lines = ["<b>Eins</b> zwei drei vier.", "Zwei\tdrei vier fünf.", "{name} kommt heute nicht."]
+    lines = [
+        "<b>Eins</b> zwei drei vier.",
+        "Zwei\tdrei vier fünf.",
+        "{name} kommt heute nicht.",
+        "Ja.",
+    ]
     Path("ref.de.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     assert score(lines, reference="ref.de.gz").runs[0].bleu.score == pytest.approx(100)
 

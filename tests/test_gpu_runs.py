@@ -48,6 +48,33 @@ def test_experts_that_do_not_fit_stay_on_the_host(gpus, tmp_path):
     assert plan.layers == {"CUDA0": 5} and 0 < plan.host_experts < 4
     assert f"the experts of {plan.host_experts} in RAM" in log
     assert agreement(offloaded, run(model, gpu_layers=0)[0]) >= 38
+    assert not re.search(r"CPU\w* model buffer", log.partition("Plan:")[2])  # they are pinned
+
+
+def test_a_fault_in_the_experts_kernels_stops_only_models_with_experts(gpus, tiny, tmp_path):
+    gpus("experts", CUDA0=10**9)
+    assert run(tiny)[0].backend.startswith("CUDA0")
+    with pytest.raises(RunError, match="computes wrongly"):
+        run(random_models.build(tmp_path / "moe.gguf", random_models.Size(experts=4)))
+
+
+def test_a_run_with_nothing_done_takes_a_gpu_that_has_become_free(gpus, tiny):
+    def stop(event):
+        if isinstance(event, Note) and event.text.startswith("Plan: CPU"):
+            raise KeyboardInterrupt
+
+    gpus(CUDA0=1000)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(tiny, on_event=stop, **OPTIONS)
+    gpus(CUDA0=10**9)
+    assert evaluate(tiny, **OPTIONS).runs[0].backend.startswith("CUDA0")
+
+
+def test_t5_runs_on_a_device(gpus, real):
+    gpus(CUDA0=10**10)
+    options = {"models_dir": real("google-t5/t5-small"), "limit": 8, "max_tokens": 20}
+    offloaded, cpu = (run("google-t5/t5-small", gpu_layers=n, **options)[0] for n in ("auto", 0))
+    assert offloaded.backend.startswith("CUDA0") and agreement(offloaded, cpu) >= 7
 
 
 @pytest.mark.parametrize("device", ["CUDA0", "MTL0"])

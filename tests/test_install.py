@@ -67,7 +67,7 @@ def order(gpu):
         ({"nvidia_smi": nvidia_smi("12.8", "5.2")}, ["vulkan"]),
         (
             {"rocminfo": "echo '  Name:  gfx1100'", "hipcc": ""},
-            ["rocm72", "compile rocm", "vulkan"],
+            ["compile rocm", "rocm72", "vulkan"],
         ),
         ({"vulkaninfo": f"echo '{VULKAN.format('DISCRETE')}'"}, ["vulkan"]),
         ({"vulkaninfo": f"echo '{VULKAN.format('INTEGRATED')}'"}, []),

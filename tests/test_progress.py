@@ -37,7 +37,7 @@ def test_a_long_download_is_announced_before_its_first_byte(hub, tiny):
     forecast.learn_run("CPU", typical_seconds=0.001, seconds=100)
     _, err = commands.run("eval", FILE, "--data", "sample", "--limit", 2, "--dry-run")
     assert err.index("To download") < err.index("That will take roughly 10 minutes at")
-    assert "Translating with what is not here yet will take" in err and hub.downloads == []
+    assert " in all.\n" in err and hub.downloads == []
 
 
 def test_reading_prompts_is_shown_as_that_and_not_as_slow_generation(tiny):

@@ -41,12 +41,16 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
         given = inspect.signature(function).bind(*arguments, **keywords).arguments
         for name, value in given.items():
-            if isinstance(value, bytes) or not _is_a(value, function.__annotations__[name]):
+            if type(value).__module__ == "numpy" and not value.shape:
+                given[name] = value = value.item()
+            if isinstance(value, bytes | set | frozenset) or not _is_a(
+                value, function.__annotations__[name]
+            ):
                 raise InputError(
                     f"{name} cannot be {repr(value)[:60]}.\nSee help({function.__name__})."
                 )
         try:
-            return function(*arguments, **keywords)
+            return function(**given)  # type: ignore[call-arg]
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -67,7 +71,7 @@ def paths(given: Paths) -> list[Path]:
 
 def _sentences(name: str, items: object) -> Side:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
-        raise InputError(f"{name} is not a list of sentences.\nGive files, or such lists.")
+        raise InputError(f"{name} is not a list of sentences.\nGive one, or a list of files.")
     lines = []
     for number, item in enumerate(items, 1):
         if (line := cell_text(item)) is None:
@@ -83,10 +87,10 @@ def _are_paths(items: Sequence[object]) -> bool:
     """A mistyped file name must give an error, and not be scored as a sentence."""
     if any(isinstance(item, os.PathLike) for item in items):
         return True
-    return all(
-        isinstance(item, str) and (_FILE_NAME.fullmatch(item) or os.path.exists(item))
-        for item in items
-    )
+    names = [item for item in items if isinstance(item, str)]
+    is_one_here = any(map(os.path.isfile, names)) and not any(" " in name for name in names)
+    could_be = (_FILE_NAME.fullmatch(name) or os.path.exists(name) for name in names)
+    return len(names) == len(items) and (is_one_here or all(could_be))
 
 
 def texts(given: Texts | None, role: str) -> list[Given]:
@@ -103,6 +107,22 @@ def texts(given: Texts | None, role: str) -> list[Given]:
         path(item) if isinstance(item, str | os.PathLike) else _sentences(f"{role} {n}", item)
         for n, item in enumerate(items, 1)
     ]
+
+
+def example_texts(given: Texts) -> list[Given]:
+    """As `texts`, but a list of tuples is a list of pairs."""
+    if (
+        isinstance(given, list)
+        and given
+        and all(isinstance(item, tuple) and len(item) == 2 for item in given)
+    ):
+        given = [list(side) for side in zip(*given, strict=True)]
+    found = texts(given, "examples")
+    if len(found) > 2 and not any(isinstance(text, Path) for text in found):
+        raise InputError(
+            "examples has more than two lists.\nGive sources and references, or (source, reference) tuples."
+        )
+    return found
 
 
 def data_options(

@@ -36,6 +36,12 @@ def on_text(test_set: Sentences, runs: Sequence[Scored], distinct: int) -> Itera
             f"The text of {listed(names)} looks pre-tokenized, so these scores do not compare with "
             "published ones. Detokenize it first."
         )
+    for number, column in enumerate(test_set.references[1:], 2):
+        if shift := alignment.find_shift(column, test_set.references[0]):
+            yield (
+                f"Reference {number} is out of step with the first from sentence {shift.line + 1:,} "
+                "on, so these scores are too low. Make them match."
+            )
     if (count := len(test_set.references[0])) - distinct > _REPEATED_SHARE * count:
         yield (
             f"Only {distinct:,} of the {count:,} pairs are different. Intervals and p-values count "

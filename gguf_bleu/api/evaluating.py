@@ -151,7 +151,7 @@ def evaluate(
     wanted = arguments.data_options(
         data, split, pair, source, reference, source_column, reference_column, encoding, force
     )
-    example_set = _example_options(wanted, arguments.texts(examples, "examples"))
+    example_set = _example_options(wanted, arguments.example_texts(examples))
     inputs = [*wanted.paths, *(example_set.paths if example_set else ())]
     inputs += [Path(style.name) for style in styles if style.template is not None]
     inputs += filter(None, (adapter, matrix))

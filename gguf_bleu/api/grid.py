@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gguf_bleu import events, forecast, prompts, storage
@@ -11,11 +11,11 @@ from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.results import Failure, Preview
 from gguf_bleu.api.running import Runner
 from gguf_bleu.api.weights import this_machine
-from gguf_bleu.engine import builds, driver_check
+from gguf_bleu.engine import builds, driver_check, placement
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.placement import Choice
-from gguf_bleu.engine.work import Lengths
+from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Lengths
 from gguf_bleu.errors import AllocationError, Error, RunError, TooLargeError
 from gguf_bleu.events import Listener, Note
 from gguf_bleu.runs import store
@@ -95,25 +95,34 @@ class Grid:
             with Worker(self.emit, self.verbose) as worker, suppress(AllocationError):
                 driver_check.require(worker, self.machine.device(name), emit=self.emit)
 
+    def _seconds(self, cell: Cell, loaded: Loaded | None) -> float:
+        """A forecast from formulas alone."""
+        lengths = replace(PROTOCOL_LENGTHS, count=len(cell.test_set.sources))
+        if loaded:
+            choice = placement.choose(loaded.shape, self.machine, lengths, cell.placement)
+        else:
+            choice = self._estimate(cell)
+        return forecast.run_seconds(choice.backend, choice.typical_seconds) if choice else 0
+
     def check(self, fresh: bool) -> None:
         storage.sweep(self.options.models)
-        has_work, seconds = False, 0.0
+        work: list[tuple[Cell, Loaded | None]] = []
         for n, cell in self._open():
             with self._contained(n):
                 loaded = self._loaded(cell)
-                if loaded and not fresh and store.path(loaded.spec(self.emit).id).exists():
-                    continue
-                has_work = True
                 if not loaded:
-                    choice = self._estimate(cell)
-                    self._check_drivers(choice)
-                    seconds += forecast.run_seconds(choice.backend, choice.typical_seconds)
-        wants_gpu = has_work and self.cells[0].placement.gpu_layers != 0
+                    self._check_drivers(self._estimate(cell))
+                if not loaded or fresh or not store.path(loaded.spec(self.emit).id).exists():
+                    work.append((cell, loaded))
+        wants_gpu = work and self.cells[0].placement.gpu_layers != 0
         if wants_gpu and (warning := builds.idle_gpu(lambda: bool(self.machine.devices))):
             self.emit(Note(warning))
         making.announce([cell.source for _, cell in self._open()], self.options, self.emit)
-        if seconds > forecast.WORTH_SAYING:
-            self.emit(Note(f"Translating with what is not here yet will take {roughly(seconds)}."))
+        # A single model that is here gets a better forecast from its own plan.
+        if len(work) > 1 or (work and not work[0][1]):
+            seconds = sum(self._seconds(*item) for item in work)
+            if seconds > forecast.WORTH_SAYING:
+                self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
 
     def run(self, bleu: Metric, fresh: bool, likelihood: bool) -> dict[int, Run]:
         """The finished runs, by their cells' numbers."""

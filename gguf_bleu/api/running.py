@@ -68,6 +68,7 @@ class Runner:
     ) -> Any:
         """Do the work in a worker, and again with a smaller plan whenever memory runs out."""
         model, workload, machine = self.loaded.model, None, None
+        kind = driver_check.kind_of(self.shape)
         reason, failure = "the stored plan no longer fits" if stored else "start", None
         for _ in range(_ATTEMPTS):
             self.emit(Stage("load", model.files[0].name))
@@ -84,7 +85,7 @@ class Runner:
                 try:
                     for name in plan.layers:
                         driver_check.require(
-                            worker, machine.device(name), model.tensor_types, self.emit
+                            worker, machine.device(name), model.tensor_types, self.emit, kind
                         )
                     return work(worker, job, choice, reason)
                 except AllocationError as error:
@@ -105,9 +106,7 @@ class Runner:
             self._record_plan(journal, choice, reason)
             is_whole = not run.rows
             share = 1 - len(run.rows) / len(run.test_set.sources)
-            seconds = forecast.run_seconds(choice.backend, share * choice.typical_seconds)
-            if seconds > forecast.WORTH_SAYING:
-                self.emit(Note(f"Translating will take {roughly(seconds)}."))
+            seconds = self._announce("Translating", choice, share)
             if not run.unknown_letters:
                 journal.add("unknown_letters", [asdict(self.loaded.unknown_letters(worker))])
             ending = self.loaded.chat_answers or prompts.STOP
@@ -118,10 +117,16 @@ class Runner:
                 forecast.learn_run(choice.backend, choice.typical_seconds, usage.seconds)
 
         if not run.usage:
-            stored = run.placements[-1].plan if run.placements else None
+            stored = run.placements[-1].plan if run.rows else None
             self._attempt(self.loaded.translation_work, work, stored)
         journal.close()
         return run
+
+    def _announce(self, activity: str, choice: Choice, share: float = 1.0) -> float:
+        seconds = forecast.run_seconds(choice.backend, share * choice.typical_seconds)
+        if seconds > forecast.WORTH_SAYING:
+            self.emit(Note(f"{activity} will take {roughly(seconds)}."))
+        return seconds
 
     def _record_plan(self, journal: Journal, choice: Choice, reason: str) -> None:
         run, plan, backend = journal.run, choice.plan, choice.backend
@@ -188,10 +193,11 @@ class Runner:
             )
             self.emit(Stage("likelihood", self.cell.source.label, step.fraction))
 
-        self._attempt(
-            self.loaded.likelihood_work,
-            lambda worker, job, *_: worker.call("measure", job, on_step=take),
-        )
+        def work(worker: Worker, job: Job, choice: Choice, reason: str) -> None:
+            self._announce("Measuring the likelihood", choice)
+            worker.call("measure", job, on_step=take)
+
+        self._attempt(self.loaded.likelihood_work, work)
         items = [found[n] for n in sorted(found)]
         top = [token for item in items for token in item.top]
         targets = storage.digest([item.target for item in items])

@@ -67,6 +67,10 @@ def _fitted(side: Side, whole: Sentences, covered: range, shots: int) -> Side:
     if len(sides.trimmed(side.lines, needed)) != needed:
         scope = f"{whole.name} less its first {shots} pairs" if shots else whole.name
         advice = "If it translates the whole set, add --shots 0." if shots else ""
+        if not shots and len(side.lines) == len(_lines(whole, settings.ARTICLE_SHOTS, None)[0]):
+            advice = (
+                f"If eval wrote it, it lacks the examples: add --shots {settings.ARTICLE_SHOTS}."
+            )
         sides.check_aligned(side.where, len(sides.trimmed(side.lines, left)), scope, left, advice)
     return replace(side, lines=side.lines[:needed] + [""] * (len(covered) - needed))
 
@@ -76,8 +80,6 @@ def _lines(whole: Sentences, shots: int, limit: int | None) -> tuple[range, set[
     rows = zip(whole.sources or whole.references[0], *whole.references, strict=True)
     texts = [row[0] if any(row) and not CANARY.match(row[0]) else None for row in rows]
     covered, scored = scored_lines(texts, shots, limit)
-    if not scored:
-        raise InputError(f"{whole.name} has no sentences to score.\nCheck the file, and --shots.")
     return covered, set(scored)
 
 
@@ -136,6 +138,8 @@ def score(
         (whole, notes), keys = _from_data(options), None
     shots = shots if shots is not None else 0 if options.references else settings.ARTICLE_SHOTS
     covered, translated = _lines(whole, shots, limit)
+    if not translated:
+        raise InputError(f"{whole.name} has no sentences to score.\nCheck the file, and --shots.")
     keys = keys and keys[covered.start : covered.stop]
     systems = [sides.in_order_of(side, keys, whole.name) for side in systems]
     systems = [_fitted(side, whole, covered, shots) for side in systems]

@@ -41,12 +41,16 @@ def find_sources(
     return _by_precision(list(dict.fromkeys(sources)))
 
 
-def _bits(source: Source) -> float:
-    level = source.level
-    if level is None and source.is_here:
+def _with_level(source: Source) -> Source:
+    """A file's own level, where its name has none."""
+    if source.level is None and source.is_here:
         with suppress(Error):  # a damaged file fails later, as its own cell
-            level = model.inspect(source.files[0].path).level
-    return levels.bits(level) if level and re.search(r"\d", level) else 0
+            return replace(source, level=model.inspect(source.files[0].path).level)
+    return source
+
+
+def _bits(source: Source) -> float:
+    return levels.bits(source.level) if source.level and re.search(r"\d", source.level) else 0
 
 
 def _by_precision(sources: list[Source]) -> list[Source]:
@@ -54,7 +58,12 @@ def _by_precision(sources: list[Source]) -> list[Source]:
     families: dict[str, list[Source]] = {}
     for source in sources:
         families.setdefault(re.sub(r"[.-](ud|i1)$", "", source.name.lower()), []).append(source)
-    return [s for family in families.values() for s in sorted(family, key=_bits, reverse=True)]
+    ordered = []
+    for family in families.values():
+        ordered += (
+            sorted(map(_with_level, family), key=_bits, reverse=True) if family[1:] else family
+        )
+    return ordered
 
 
 def _is_damaged(source: Source) -> bool:

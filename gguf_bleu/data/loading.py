@@ -98,7 +98,7 @@ def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
     names = [side.where for side in every]
     table = collect(enumerate(rows, 1), names, "line", allows_untranslated=False)
     first, second = source.language, references[0].language
-    named = Pair(first, second) if first and second else None
+    named = Pair(first, second) if first and second else file_names.pair(Path(source.name))
     blank = [n for n, row in enumerate(rows) if not any(row)]
     found = _finish(source.name, table, options.request.pair or named, "unknown", blank)
     options.check_consistency(found.pair, source, references)

@@ -1,6 +1,6 @@
 """Translation memories and catalogs: TMX, XLIFF 1.2 and 2, and PO."""
 
-import io
+import gettext
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +11,13 @@ from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
 from gguf_bleu.data.testset import Table, collect
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import listed
+from gguf_bleu.text import listed, one_line
 
 Entry = dict[str, str]
 """Texts by the code of their language, the source first."""
+Languages = dict[str, Language | None]
+"""What each of a file's codes means."""
+_CREDITS = ("translator-credits", "translator_credits", "Your names", "Your emails")
 _SOURCE, _TARGET = "source", "target"  # in place of a code that the file does not give
 _PENDING = ("new", "needs-translation")
 
@@ -26,65 +29,111 @@ def _tmx(root: Element) -> Iterator[Entry]:
         yield dict(sorted(texts.items(), key=lambda item: item[0] != stated))
 
 
+def _units(parent: Element) -> Iterator[tuple[Element, bool]]:
+    """Each unit, and whether it or a group around it is not to be translated."""
+    for child in parent:
+        is_locked = child.get("translate") == "no"
+        if child.tag in ("trans-unit", "unit"):
+            yield child, is_locked
+        else:
+            yield from ((unit, is_locked or own) for unit, own in _units(child))
+
+
+def _segments(unit: Element) -> Iterator[tuple[Element | None, Element | None, Element | None]]:
+    """Each segment's source and target, and the element that has its state."""
+
+    def marked(side: Element | None) -> dict[str | None, Element]:
+        marks = () if side is None else side.iter("mrk")
+        return {mark.get("mid"): mark for mark in marks if mark.get("mtype") == "seg"}
+
+    target = unit.find("target")
+    if segments := unit.findall("segment"):
+        yield from ((own.find("source"), own.find("target"), own) for own in segments)
+    elif (sources := marked(unit.find("seg-source"))) and (targets := marked(target)):
+        yield from ((source, targets.get(number), target) for number, source in sources.items())
+    else:
+        yield unit.find("source"), target, target
+
+
+def _is_translated(source: Element | None, target: Element | None, holder: Element | None) -> bool:
+    if source is None or target is None or holder is None:
+        return False
+    original, translation = ("".join(side.itertext()).strip() for side in (source, target))
+    state = holder.get("state", "")
+    if state in _PENDING or (
+        state.startswith("needs") and holder.get("state-qualifier") == "fuzzy-match"
+    ):
+        return False
+    is_copy = translation == original and state.startswith(("needs", "initial"))
+    return bool(translation) and not is_copy
+
+
 def _xliff(root: Element) -> Iterator[Entry]:
     for file in root.iter("file"):
-        source_code = file.get("source-language") or root.get("srcLang") or _SOURCE
-        target_code = file.get("target-language") or root.get("trgLang") or _TARGET
-        for unit in (element for element in file.iter() if element.tag in ("trans-unit", "unit")):
-            for segment in unit.findall("segment") or [unit]:
-                source, target = segment.find("source"), segment.find("target")
-                original, translation = markup.text(source), markup.text(target)
-                is_pending = target is not None and target.get("state") in _PENDING
-                is_copy = segment.get("state") == "initial" and translation == original
-                if is_pending or is_copy or unit.get("translate") == "no":
-                    translation = ""
-                own_code = _TARGET if target_code == source_code else target_code
-                yield {source_code.lower(): original, own_code.lower(): translation}
+        source_code = (file.get("source-language") or root.get("srcLang") or _SOURCE).lower()
+        target_code = (file.get("target-language") or root.get("trgLang") or _TARGET).lower()
+        target_code = _TARGET if target_code == source_code else target_code
+        for unit, is_locked in _units(file):
+            codes = markup.codes_by_id(unit)
+            for source, target, holder in _segments(unit):
+                counts = _is_translated(source, target, holder) and not is_locked
+                translation = markup.text(target, codes) if counts else ""
+                yield {source_code: markup.text(source, codes), target_code: translation}
+
+
+def _plural_forms(header: str) -> tuple[int, int]:
+    """Which forms are for one thing and for many. In Arabic the first is for none."""
+    try:
+        form = gettext.c2py(header.partition("plural=")[2].partition(";")[0])
+        return form(1), form(5)
+    except (ValueError, ZeroDivisionError):  # many files leave the rule unfilled
+        return 0, 1
 
 
 def _po(file: DataFile) -> Iterator[Entry]:
-    from babel.messages.pofile import PoFileError, read_po
+    import polib
 
     if not file.encoding and not re.search(rb"(?i)charset=(utf|charset)|\A\xef\xbb\xbf", file.data):
         declared = re.search(rb"charset=([\w-]+)", file.data)
         file = replace(file, encoding=declared[1].decode() if declared else None)
-    text = file.text
     try:
-        catalog = read_po(io.StringIO(text), abort_invalid=True)
-    except (PoFileError, ValueError, LookupError) as error:
-        cause = str(error).partition("\n")[0][:120]
+        catalog = polib.pofile("\n".join(map(one_line, file.lines)) + "\n", encoding="utf-8")
+    except (OSError, ValueError, IndexError) as error:
         raise InputError(
-            f"{file.path} is not a valid PO file: {cause}\nCheck it with msgfmt."
+            f"{file.path} is not a valid PO file: {error}.\nCheck it with msgfmt."
         ) from None
-    stated = dict(re.findall(r'"(Language|X-Source-Language): *([\w@-]+)', text))
-    source_code = stated.get("X-Source-Language", _SOURCE)
-    target_code = stated.get("Language", _TARGET).replace("@latin", "-Latn").partition("@")[0]
-    for message in catalog:
-        sources = [message.id] if isinstance(message.id, str) else message.id
-        targets = [message.string] if isinstance(message.string, str) else message.string or ()
-        # Only where a language has two forms, as English does, is its second one the plural.
-        forms = 2 if len(targets) == 2 else 1
-        for source, target in zip(sources[:forms], targets, strict=False) if message.id else ():
-            yield {source_code: source, target_code: "" if message.fuzzy else target}
+    header = catalog.metadata
+    source_code = header.get("X-Source-Language") or _SOURCE
+    target_code = (header.get("Language") or _TARGET).replace("@latin", "-Latn").partition("@")[0]
+    one, many = _plural_forms(header.get("Plural-Forms", ""))
+    for entry in catalog:
+        if entry.obsolete or entry.msgid in _CREDITS:
+            continue
+        pairs = {entry.msgid: entry.msgstr_plural.get(one, entry.msgstr)}
+        if entry.msgid_plural:
+            pairs[entry.msgid_plural] = entry.msgstr_plural.get(many, "")
+        for source, target in pairs.items():
+            yield {source_code: source, target_code: "" if entry.fuzzy else target}
 
 
-def _code_for(language: Language, codes: list[str]) -> str | None:
-    """The closest, or else the only one of another region."""
-    found = {code: Language.parse(code, certain=True) for code in codes}
-    closest = max(codes, key=lambda code: language.likeness(found[code]))
+def _codes_for(language: Language, found: Languages) -> list[str]:
+    """From the closest down, or else those of other regions."""
+    alike = [code for code in found if language.likeness(found[code])]
     kin = [code for code, own in found.items() if own and own.family == language.family]
-    return closest if language.likeness(found[closest]) else kin[0] if len(kin) == 1 else None
+    return sorted(alike, key=lambda code: -language.likeness(found[code])) or kin
 
 
-def _choose(codes: list[str], pair: Pair | None, where: str) -> tuple[str, str]:
+def _choose(found: Languages, pair: Pair | None, where: str) -> tuple[list[str], list[str]]:
+    """The codes of each side. A memory can have both `de` and `de-DE`."""
+    codes = list(found)
     if pair:
-        source, target = (_code_for(language, codes) for language in pair)
-        if source and target and source != target:
-            return source, target
-        if len(codes) == 2 and (source == codes[1] or target == codes[0]) and _SOURCE in codes:
-            return codes[1], codes[0]
+        sources, targets = (_codes_for(language, found) for language in pair)
+        if sources and targets and sources[0] != targets[0]:
+            return [c for c in sources if c != targets[0]], [c for c in targets if c != sources[0]]
+        if codes[:1] == [_SOURCE] and sources == codes[1:]:
+            return codes[1:], codes[:1]
     if len(codes) == 2:
-        return codes[0], codes[1]
+        return codes[:1], codes[1:]
     raise InputError(f"{where} has the languages {listed(codes)}.\nChoose two, with --pair.")
 
 
@@ -93,12 +142,13 @@ def read(file: DataFile, pair: Pair | None) -> Table:
         entries = list(_po(file))
     else:
         entries = list((_tmx if file.format == "tmx" else _xliff)(markup.parse(file)))
-    if not (codes := list(dict.fromkeys(code for entry in entries for code in entry))):
+    if not (codes := dict.fromkeys(code for entry in entries for code in entry)):
         raise InputError(f"{file.path} has no sentences.\nCheck that it is the right file.")
-    chosen = _choose(codes, pair, str(file.path))
-    rows = ([entry.get(code) for code in chosen] for entry in entries)
-    table = collect(enumerate(rows, 1), [f"{file.path}, {code}" for code in chosen], "entry")
-    source, target = (Language.parse(code, certain=True) for code in chosen)
+    found = {code: Language.parse(code, certain=True) for code in codes}
+    chosen = _choose(found, pair, str(file.path))
+    rows = ([next(filter(None, map(entry.get, side)), "") for side in chosen] for entry in entries)
+    table = collect(enumerate(rows, 1), [f"{file.path}, {side[0]}" for side in chosen], "entry")
+    source, target = (found[side[0]] for side in chosen)
     if file.format == "po" and not source:
         source = pair.source if pair else DEFAULT_PAIR.source  # by gettext's convention
     return table._replace(pair=Pair(source, target) if source and target else None)

@@ -14,12 +14,13 @@ _LAYOUTS = (
     (r"[STHDP]-\d+\t", 0.5, "the output of fairseq-generate", _EXTRACT),
     (
         r"\s*+[^\t]++\t\s*+\S",
-        0.5,
+        0.1,
         "columns with tabs between them, as of several references",
         _SPLIT,
     ),
-    (r"[^|]*+\|\|\| ", 0.5, "fields with ||| between them", _EXTRACT),
-    (r'\s*(\{ *"[^"]+" *:.*\}|\[ *".*" *\]),?\s*$', 0.8, "JSON", _EXTRACT),
+    (r"[^|]*+\|\|\|", 0.5, "fields with ||| between them", _EXTRACT),
+    (r"""\s*(\{ *"[^"]+" *:.*\}|\[ *(["']).*\2 *\]),?\s*$""", 0.8, "JSON or lists", _EXTRACT),
+    (r"[A-Za-z]\w*[_-]\d{3,}\S* \S", 0.9, "an id before each sentence", _EXTRACT),
     (r"[\d:]+[.,]\d{3} --> \d", 0.1, "subtitles with their times", _EXTRACT),
     (r"(?i)\s*<seg[ >].*</seg>\s*$", 0.2, "<seg> tags outside a WMT set", _EXTRACT),
 )
@@ -29,5 +30,6 @@ def check(lines: Sequence[str], path: Path) -> None:
     sample = [line[:_SAMPLE] for line in lines[:_SAMPLE] if line.strip()]
     for pattern, share, layout, way_out in _LAYOUTS:
         matches = sum(map(bool, map(re.compile(pattern).match, sample)))
-        if matches > share * len(sample):
+        is_chance = matches == 1 and len(sample) > 3
+        if matches > share * len(sample) and not is_chance:
             raise InputError(f"{path} holds {layout}, not one sentence a line.\n{way_out}")

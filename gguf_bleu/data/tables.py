@@ -67,7 +67,7 @@ def _from_rows(
             if unit == "line" and len(cells) <= max(choice.indices) and any(map(_has_text, cells)):
                 raise InputError(
                     f"{where}, line {number} has {counted(len(cells), 'cell')}, not {width}.\n"
-                    "A line break within a sentence needs quotes around the cell."
+                    "Add the missing cell, or put quotes around a sentence that has a line break."
                 )
             if not has_header or cells != first[1]:  # joined files repeat their header
                 yield number, [cells[n] if n < len(cells) else None for n in choice.indices]

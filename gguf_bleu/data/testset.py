@@ -20,7 +20,6 @@ Columns = list[list[str]]
 """The sources, then each set of references."""
 Gaps = Mapping[int, str]
 """The lines that are no pair, by their number from 0, with what a file of translations has there."""
-_STRAY = 0.01
 _OFFICIAL_NAME = re.compile(r"newstest|\bdevtest\b|_[A-Z][a-z]{3}\b")
 
 
@@ -103,12 +102,9 @@ def is_official(name: str, kind: References) -> bool:
 def composed(lines: list[str], official: bool) -> list[str]:
     """In Unicode's composed form, if the text was saved in another.
 
-    Published scores are of the text as it is. So a few stray characters stay, and an official
-    set is composed only if it is wholly decomposed.
+    Published scores are of an official set as it is, stray characters and all. So that is
+    composed only if it is wholly decomposed.
     """
-    others = sum(not unicodedata.is_normalized("NFC", line) for line in lines)
-    if others <= _STRAY * len(lines):
-        return lines
     if official and not all(unicodedata.is_normalized("NFD", line) for line in lines):
         return lines
     return [unicodedata.normalize("NFC", line) for line in lines]

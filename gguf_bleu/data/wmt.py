@@ -42,8 +42,7 @@ class _Sgml(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
-        if tag in _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
-_SETS:
+        if tag in _SETS:
             self.role, self.set = _SETS[tag], attributes
         elif tag == "doc":
             self.document = attributes

@@ -12,7 +12,9 @@ from tempfile import TemporaryDirectory
 from gguf_bleu import storage
 from gguf_bleu.engine import backends, builds
 from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Device
+from gguf_bleu.engine.work import ProbeKind
 from gguf_bleu.errors import AllocationError, RunError
 from gguf_bleu.events import Listener, Stage, ignore
 
@@ -21,6 +23,10 @@ CHECKED_TYPES = re.compile(r"B?F16|F32|[IT]?Q[1-6]_\w+|Q8_0|MXFP4|NVFP4")
 _PROBE = "gguf_bleu.engine.probe:deviation"
 _TOLERANCE = 0.15  # sound devices round differently, by a few hundredths; garbage is off by 1
 _SETTINGS = ("GGML_", "LLAMA_", "VK_", "CUDA_", "HIP_", "HSA_", "ROCR_", "GGUF_BLEU_RPC")
+
+
+def kind_of(shape: Shape) -> ProbeKind:
+    return "encoder" if shape.encoder else "experts" if any(shape.experts) else "dense"
 
 
 def _key(device: Device) -> list[object]:
@@ -44,11 +50,11 @@ def _refusal(device: Device, problem: str) -> RunError:
     return RunError(f"{cause}\n{', '.join(filter(None, ways))}")
 
 
-def _check(worker: Worker, device: Device, tensor_type: str) -> None:
+def _check(worker: Worker, device: Device, tensor_type: str, kind: ProbeKind) -> None:
     # Windows cannot delete the model while a worker that was interrupted still has it open.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            deviation = worker.call(_PROBE, Path(folder), device.name, tensor_type)
+            deviation = worker.call(_PROBE, Path(folder), device.name, tensor_type, kind)
         except AllocationError:
             raise
         except RunError as error:
@@ -60,18 +66,23 @@ def _check(worker: Worker, device: Device, tensor_type: str) -> None:
 
 
 def require(
-    worker: Worker, device: Device, tensor_types: Iterable[str] = (), emit: Listener = ignore
+    worker: Worker,
+    device: Device,
+    tensor_types: Iterable[str] = (),
+    emit: Listener = ignore,
+    kind: ProbeKind = "dense",
 ) -> None:
     """Raise unless the device has agreed with the CPU on F16, and on each of these types.
 
     Each type has kernels of its own, and a fault in one would read as the loss of a level.
     """
     passed = storage.recall("drivers", key := _key(device)) or []
-    for tensor_type in ("F16", *tensor_types):
-        if tensor_type not in passed and CHECKED_TYPES.fullmatch(tensor_type):
+    probes: list[tuple[str, ProbeKind]] = [("F16", "dense")]
+    for tensor_type, own_kind in probes + [(name, kind) for name in tensor_types]:
+        if [tensor_type, own_kind] not in passed and CHECKED_TYPES.fullmatch(tensor_type):
             emit(Stage("check", device.name))
-            _check(worker, device, tensor_type)
-            storage.remember("drivers", key, passed := [*passed, tensor_type])
+            _check(worker, device, tensor_type, own_kind)
+            storage.remember("drivers", key, passed := [*passed, [tensor_type, own_kind]])
 
 
 def require_anew(worker: Worker, device: Device) -> None:

@@ -54,6 +54,10 @@ def failure(action: str, advice: str) -> RunError:
 @cache
 def ggml(library: str, name: str, result: Any, *arguments: Any) -> Any:
     """A function that llama-cpp-python does not bind. Windows finds it only in its own library."""
-    function = load_shared_library(library, llama._base_path)[name]
+    # Elsewhere that file can be a second copy, with state of its own, beside the one in use.
+    holder = (
+        load_shared_library(library, llama._base_path) if sys.platform == "win32" else llama._lib
+    )
+    function = holder[name]
     function.restype, function.argtypes = result, arguments
     return function

@@ -9,11 +9,12 @@ from gguf import GGMLQuantizationType as Type
 
 from gguf_bleu.engine import native, quantizing
 from gguf_bleu.engine.native import Logits
-from gguf_bleu.engine.work import Plan
+from gguf_bleu.engine.work import Plan, ProbeKind
 
 _WIDTH, _HEADS, _KV_HEADS, _VOCABULARY = 256, 2, 1, 256
 # Faulty kernels go wrong at the edges of their tiles, so no pass has a round number of tokens.
-_PREFIX, _SEQUENCES, _PROMPT = 301, 37, 3
+_PREFIX, _SEQUENCES, _PROMPT, _FEW = 301, 37, 3, 5
+_EXPERTS = 2  # both are always used, so that no near tie in the routing can differ
 _MATRICES = {
     "blk.0.attn_q": _WIDTH,
     "blk.0.attn_k": _WIDTH // _HEADS * _KV_HEADS,
@@ -27,7 +28,7 @@ _MATRICES = {
 }
 
 
-def _write(path: Path, tensor_type: Type) -> None:
+def _write(path: Path, tensor_type: Type, experts: int) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(1)
     writer.add_context_length(512)
@@ -41,9 +42,19 @@ def _write(path: Path, tensor_type: Type) -> None:
     for name in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"):
         writer.add_tensor(f"{name}.weight", np.ones(_WIDTH, np.float32))
     random = np.random.default_rng(0)
+    if experts:
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(experts)
+        router = random.standard_normal((experts, _WIDTH), np.float32) / np.float32(_WIDTH)
+        writer.add_tensor("blk.0.ffn_gate_inp.weight", router)
     for name, rows in _MATRICES.items():
-        values = random.standard_normal((rows, _WIDTH), np.float32) / np.float32(_WIDTH**0.5)
+        copies = experts if experts and ".ffn_" in name else 1
+        values = random.standard_normal((copies * rows, _WIDTH), np.float32) / np.float32(
+            _WIDTH**0.5
+        )
         data = quantizing.quantize_matrix(values, tensor_type)
+        if copies > 1:
+            name, data = f"{name}_exps", data.reshape(copies, rows, -1)
         writer.add_tensor(f"{name}.weight", data, raw_dtype=tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -51,10 +62,18 @@ def _write(path: Path, tensor_type: Type) -> None:
     writer.close()
 
 
-def _logits(path: Path, layers: dict[str, int]) -> Logits:
+class _WithoutFlashAttention(native.Model):
+    """As T5 runs."""
+
+    has_flash_attention = False
+
+
+def _logits(path: Path, layers: dict[str, int], kind: ProbeKind) -> Logits:
     """Of each kind of pass in a run, since each has kernels of its own."""
     plan = Plan(layers, _SEQUENCES, _SEQUENCES, cells=512, batch=512, threads=1, repack=False)
     random, sequences, end = np.random.default_rng(1), range(_SEQUENCES), _PREFIX + _PROMPT
+
+    load = _WithoutFlashAttention if kind == "encoder" else native.Model
 
     def decode(places: list[tuple[int, int]], outputs: int) -> Logits:
         entries = [
@@ -64,7 +83,7 @@ def _logits(path: Path, layers: dict[str, int]) -> Logits:
         return context.decode(entries, outputs).copy()
 
     with (
-        closing(native.Model(path, plan)) as model,
+        closing(load(path, plan)) as model,
         closing(native.Context(model, plan)) as context,
     ):
         prefix = decode([(plan.parallel, n) for n in range(_PREFIX)], 1)
@@ -72,14 +91,17 @@ def _logits(path: Path, layers: dict[str, int]) -> Logits:
             context.share_prefix(sequence)
         prompts = decode([(s, n) for s in sequences for n in range(_PREFIX, end)], _SEQUENCES)
         full = decode([(s, end) for s in sequences], _SEQUENCES)
-        thin = decode([(0, end + 1)], 1)
-    return np.concatenate([prefix, prompts, full, thin])
+        thin = decode([(s, end + 1) for s in range(_FEW)], _FEW)
+        last = decode([(0, end + 2)], 1)
+    return np.concatenate([prefix, prompts, full, thin, last])
 
 
-def deviation(send: object, folder: Path, device: str, tensor_type: str) -> float:
+def deviation(send: object, folder: Path, device: str, tensor_type: str, kind: ProbeKind) -> float:
     """The largest distance of a row of logits from the CPU's, as a share of that row's length."""
-    _write(path := folder / "probe.gguf", Type[tensor_type])
-    expected, found = _logits(path, {}), _logits(path, {device: 2})
+    _write(path := folder / "probe.gguf", Type[tensor_type], _EXPERTS if kind == "experts" else 0)
+    expected = _logits(path, {}, kind)
+    # With its layer on the device, and with that on the host for the device to take over.
+    found = np.array([_logits(path, {device: count}, kind) for count in (2, 1)])
     with np.errstate(all="ignore"):
-        distances = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+        distances = np.linalg.norm(found - expected, axis=2) / np.linalg.norm(expected, axis=1)
     return float(distances.max())

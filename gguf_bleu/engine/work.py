@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 
 class Part(NamedTuple):
@@ -188,6 +188,8 @@ class Step:
     """Tokens a second, since prompts were last read."""
 
 
+ProbeKind = Literal["dense", "experts", "encoder"]
+"""Models that differ in the kernels that they need."""
 MAX_PARALLEL = 255  # llama.cpp has 256 sequences, and the prefix takes one
 MAX_OUTPUTS = 256  # rows of logits in one pass
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # what follows a layer's number

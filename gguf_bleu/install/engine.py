@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import invalidate_caches, metadata
 from pathlib import Path
 
@@ -25,6 +26,11 @@ def _say(text: str) -> None:
 def _record() -> Path:
     """It keeps each `make` from fetching again what has failed."""
     return Path(sys.prefix, "gguf-bleu-engine.json")
+
+
+def _note(state: str) -> None:
+    with suppress(OSError):  # a system's own Python is read-only, and no `make` runs there
+        _record().write_text(state, "utf-8")
 
 
 def _state(choices: Sequence[Way]) -> str:
@@ -86,7 +92,7 @@ def _install(wanted: str, packages: Sequence[str], again: bool) -> None:
         return
     _say(f"Found {gpu.name}." if gpu else "No GPU was found.")
     had_one = bool(builds.libraries())
-    _record().write_text(_UNCHECKED, "utf-8")  # a failure or Ctrl-C may leave a broken one
+    _note(_UNCHECKED)  # a failure or Ctrl-C may leave a broken one
     for way in choices:
         _say(f"Installing llama.cpp as {way.title}.")
         if not (problem := _attempt(way, packages)):
@@ -97,7 +103,7 @@ def _install(wanted: str, packages: Sequence[str], again: bool) -> None:
         needs = ways.TOOLKITS[wanted][2] if wanted in ways.TOOLKITS else "a C++ compiler"
         raise RunError(f"No llama.cpp works here. Check the network, the driver and {needs}.{back}")
     invalidate_caches()
-    _record().write_text(_state(choices), "utf-8")
+    _note(_state(choices))
     if gpu and wanted == "auto" and way.backend == "cpu":
         retry = builds.reinstall_command(gpu.backend)
         _say(f"WARNING: {gpu.name} stays unused. Update its driver, then run: {retry}")

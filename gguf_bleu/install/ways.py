@@ -92,7 +92,8 @@ def for_backend(backend: str, gpu: Gpu | None) -> list[Way]:
     """From the best down."""
     if os.environ.get("CMAKE_ARGS"):  # no wheel has these flags
         return _compiling(backend)
-    if backend == "cpu":  # a build for this very processor is faster than one for all
+    # A build for this very processor is faster than one for all, and ROCm's wheels lack even AVX.
+    if backend in ("cpu", "rocm"):
         return _compiling(backend) + _wheels(backend, gpu)
     return _wheels(backend, gpu) + _compiling(backend)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gguf_bleu.engine.work import StopAt
-from gguf_bleu.prompts import reasoning
-from gguf_bleu.prompts.wrapping import Unwrapper
+from gguf_bleu.prompts import lines, reasoning, wrapping
+from gguf_bleu.prompts.cues import Task
 from gguf_bleu.text import one_line
 
 STOP = StopAt(rb"(?s).\n")
@@ -28,23 +28,23 @@ class ChatAnswers:
 
     def _read(self, index: int, output: bytes) -> tuple[str, bool]:
         """The translation, and whether further lines would leave it as it is."""
-        unwrapper = Unwrapper(self.sources[index], self.language_names)
-        answer = reasoning.without(output.decode(errors="replace"), unwrapper.source)
-        lines = [text for line in answer.split("\n") if (text := unwrapper.content(one_line(line)))]
-        if not lines:
+        task = Task(self.sources[index], self.language_names)
+        answer = reasoning.without(output.decode(errors="replace"), task.source)
+        contents = (lines.content(task, one_line(line)) for line in answer.split("\n"))
+        if not (rest := list(filter(None, contents))):
             return "", False
-        text, *rest = lines
-        while rest and unwrapper.is_lead_in(text, rest[0]):
-            text = rest.pop(0)
-        if not rest and unwrapper.may_be_lead_in(text):
-            return unwrapper.bare(text), False
-        while unwrapper.is_incomplete(unwrapper.bare(text)):
+        text = rest.pop(0)
+        while rest and lines.is_lead_in(task, text, rest[0]):
+            text = lines.first_item(task, rest.pop(0))
+        if not rest and lines.may_be_lead_in(task, text):
+            return wrapping.bare(task, text), False
+        while lines.is_incomplete(task, wrapping.bare(task, text)):
             if not rest:
-                return unwrapper.bare(text), False
-            if unwrapper.is_remark(rest[0]):
+                return wrapping.bare(task, text), False
+            if lines.is_remark(task, rest[0]):
                 break
             text += f" {rest.pop(0)}"
-        return unwrapper.bare(text), True
+        return wrapping.bare(task, text), True
 
     def translation(self, index: int, output: bytes) -> str:
         return self._read(index, output)[0]

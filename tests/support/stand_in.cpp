@@ -5,6 +5,7 @@
 //   sound    compute it, on the CPU
 //   hollow   nothing, and hold no data, so that they can be given a model of any size
 //   garbage  compute it, and flip the sign of every seventh result
+//   experts  the same, but only in a pass that has experts
 //   late     fail each pass of a model whose vocabulary has STAND_IN_FAILS_AT tokens, as Metal does:
 //            in the log, with success returned
 #include <dlfcn.h>
@@ -106,7 +107,9 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
         return GGML_STATUS_SUCCESS;
     }
     ggml_status status = ggml_backend_graph_compute((ggml_backend_t)backend->context, graph);
-    if (mode_is("garbage") && result->type == GGML_TYPE_F32)
+    auto has_experts = [](ggml_tensor *node) { return node->op == GGML_OP_MUL_MAT_ID; };
+    bool is_faulty = mode_is("experts") && std::any_of(graph->nodes, graph->nodes + graph->n_nodes, has_experts);
+    if ((mode_is("garbage") || is_faulty) && result->type == GGML_TYPE_F32)
         for (int64_t n = 0; n < ggml_nelements(result); n += 7) ((float *)result->data)[n] *= -1;
     return status;
 }

@@ -12,7 +12,7 @@ from gguf_bleu.data import sides
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.data.sides import Side
-from gguf_bleu.data.testset import CANARY, scored_lines, with_gaps
+from gguf_bleu.data.testset import is_canary, scored_lines, with_gaps
 from gguf_bleu.data.wmt import Key
 from gguf_bleu.errors import InputError
 from gguf_bleu.scoring import alignment
@@ -78,7 +78,7 @@ def _fitted(side: Side, whole: Sentences, covered: range, shots: int) -> Side:
 def _lines(whole: Sentences, shots: int, limit: int | None) -> tuple[range, set[int]]:
     """The lines that the translations cover, and those of them that `eval` would translate."""
     rows = zip(whole.sources or whole.references[0], *whole.references, strict=True)
-    texts = [row[0] if any(row) and not CANARY.match(row[0]) else None for row in rows]
+    texts = [row[0] if any(row) and not is_canary(row[0]) else None for row in rows]
     covered, scored = scored_lines(texts, shots, limit)
     return covered, set(scored)
 

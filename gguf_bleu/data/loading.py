@@ -14,12 +14,12 @@ from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.sides import Given, Side
 from gguf_bleu.data.testset import (
-    CANARY,
     References,
     Table,
     TestSet,
     collect,
     composed,
+    is_canary,
     is_official,
     with_gaps,
 )
@@ -83,8 +83,8 @@ def _finish(
         # A wrong guess would put the wrong language into every prompt.
         raise InputError(f"The languages of {name} are not clear.\nName them, as in --pair en-de.")
     lines = with_gaps(sources, dict.fromkeys(blank, ""))
-    gaps = {n: line for n, line in enumerate(lines) if not line or CANARY.match(line)}
-    kept = [n for n, source in enumerate(sources) if not CANARY.match(source)]
+    gaps = {n: line for n, line in enumerate(lines) if not line or is_canary(line)}
+    kept = [n for n, source in enumerate(sources) if not is_canary(source)]
     official = is_official(name, found.kind)
     sources, *references = (composed([c[n] for n in kept], official) for c in table.columns)
     note = f"Left out as untranslated: {table.untranslated:,} of the entries in {name}."

@@ -13,8 +13,7 @@ from gguf_bleu.text import counted, one_line
 
 MAX_PAIRS = 1_000_000
 MAX_CHARACTERS = 20_000
-CANARY = re.compile(r"(?i).{0,120}\bcanary GUID:? [0-9a-f]{8}-")
-"""A line by which a published set can be found in training data. It is no sentence."""
+_CANARY = re.compile(r"(?i:canary) GUID:? [0-9a-fA-F]{8}-")
 References = Literal["human", "machine", "model-written", "unknown"]
 Columns = list[list[str]]
 """The sources, then each set of references."""
@@ -28,6 +27,11 @@ class Table(NamedTuple):
     pair: Pair | None = None
     """The languages that the file itself names."""
     untranslated: int = 0
+
+
+def is_canary(line: str) -> bool:
+    """A line by which a published set can be found in training data. It is no sentence."""
+    return "GUID" in line and bool(_CANARY.search(line))
 
 
 def with_gaps(lines: Sequence[str], gaps: Gaps) -> list[str]:

@@ -55,7 +55,8 @@ def without_label(task: Task, text: str) -> str:
         quotation = f"[:：] *(.+)|([{QUOTE_MARKS}].+[{QUOTE_MARKS}])"
         if quoted := re.search(quotation, after.lstrip(QUOTE_MARKS)):
             return quoted[1] or quoted[2]
-    if len(COLON.findall(text)) > len(COLON.findall(task.source)):
+    is_named = not task.is_into_english and text.startswith(f"{task.language_names[0]}: ")
+    if is_named or len(COLON.findall(text)) > len(COLON.findall(task.source)):
         label, rest = COLON.split(text, maxsplit=1)
         rest = (rest.removeprefix("**") if label.count("**") % 2 else rest).strip()
         if rest and _is_label(task, label.strip(DECORATION), rest):

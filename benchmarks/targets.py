@@ -69,8 +69,8 @@ def engine():
     machine = Machine((Device("CUDA0", "", 24 << 30, 24 << 30),), 56 << 30, 60 << 30, 2)
     shape = catalogue.SEVENTY.shape(catalogue.SEVENTY.size("Q4_K_M"))
     lengths = Lengths.of(job.workload, encoder=False)
-    plan = placement.choose(shape, machine, lengths, PlacementOptions()).plan
-    plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cell) // 256 * 256)
+    plan = placement.best_plan(shape, machine, lengths, PlacementOptions()).plan
+    plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cache_per_token) // 256 * 256)
     lines = [(Part(f"{line}\n"),) for line in read_lines(DATA / "llama2-outputs/llama2-70b.de")]
     with Worker() as worker:
         outputs = [tokens[1:] for tokens in worker.call("tokenize", tiny, lines)]

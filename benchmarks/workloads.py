@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_bleu import prompts
-from gguf_bleu.api import fitting
+from gguf_bleu.api import plans
 from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.settings import PRESETS
 from gguf_bleu.api.weights import pull
@@ -83,9 +83,9 @@ def task(name, data=MLQE, limit=200, shots=5, max_tokens=100):
         shape = loaded.shape
         lengths, simulate = (
             Lengths.of(workload, shape.encoder),
-            fitting.simulator(worker, path, shape),
+            plans.simulator(worker, path, shape),
         )
-        plan = placement.choose(shape, worker.machine(), lengths, cell.placement, simulate).plan
+        plan = placement.best_plan(shape, worker.machine(), lengths, cell.placement, simulate).plan
     options = data | {"limit": limit, "shots": shots, "preset": "greedy"}
     options |= {"max-tokens": max_tokens} if max_tokens else {}
     texts = ["".join(p.text for p in prompts.fill(loaded.layout, s)) for s in cell.test_set.sources]

@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from unittest import mock
 
-from gguf_bleu.api import fitting
-from gguf_bleu.api.weights import best_plan, fit
+from gguf_bleu.api import plans
+from gguf_bleu.api.weights import fit, usual_plan
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.weights import model
@@ -62,13 +62,13 @@ def worker_on(machine):
         yield worker
 
 
-def plans(files, machine):
+def plans_on(files, machine):
     """Each model's plan, or None."""
     found = {}
     with worker_on(machine) as worker:
         for name, path in files.items():
             shape = model.inspect(path).shape
-            found[name] = best_plan(shape, machine, fitting.simulator(worker, path, shape))
+            found[name] = usual_plan(shape, machine, plans.simulator(worker, path, shape))
     return found
 
 
@@ -83,4 +83,6 @@ def table(columns):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         models = hollow_models(Path(scratch))
-        print(table({name: plans(models, machine) for name, machine in MACHINES.items()}), end="")
+        print(
+            table({name: plans_on(models, machine) for name, machine in MACHINES.items()}), end=""
+        )

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from gguf_bleu import InputError
-from gguf_bleu.weights import making
+from gguf_bleu.weights import supply
 from gguf_bleu.weights.hub import File, Remote, Repo
-from gguf_bleu.weights.sources import Options, Source
+from gguf_bleu.weights.sources import Source, WeightOptions
 from tests.conftest import ROOT
 from tests.support import checkpoints, commands, random_models
 from tests.support.hub import COMMIT
@@ -258,7 +258,7 @@ def test_too_little_disk_is_found_first(tmp_path):
     room = os.statvfs(tmp_path).f_blocks * os.statvfs(tmp_path).f_frsize
     file = File(tmp_path / "big.gguf", (Remote(Repo("me/m"), "big.gguf", room + 1),))
     with pytest.raises(InputError, match=r"free, and .* are needed"):
-        making.announce([Source("big", None, (file,))], Options(tmp_path), print)
+        supply.announce([Source("big", None, (file,))], WeightOptions(tmp_path), print)
 
 
 def test_a_checkpoint_that_cannot_be_converted_is_refused_before_its_weights(hub):

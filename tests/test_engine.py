@@ -22,7 +22,7 @@ def llama2(shared, tmp_path_factory):
 
 
 def prompts_in(style):
-    layout = prompts.layout(prompts.Style(style), DEFAULT_PAIR, EXAMPLES, prompts.Traits())
+    layout = prompts.layout(prompts.Style(style), DEFAULT_PAIR, EXAMPLES, prompts.PromptFormat())
     return [prompts.fill(layout, source) for source in SOURCES]
 
 
@@ -60,7 +60,9 @@ def test_the_engine_evaluates_each_whole_prompt_with_one_bos(llama2):
 
 
 def test_chat_markup_becomes_control_tokens_and_sentences_do_not(llama2):
-    layout = prompts.layout(prompts.Style("chat"), DEFAULT_PAIR, EXAMPLES[:1], prompts.Traits())
+    layout = prompts.layout(
+        prompts.Style("chat"), DEFAULT_PAIR, EXAMPLES[:1], prompts.PromptFormat()
+    )
     harmless, tricky = prompts.fill(layout, "The cat."), prompts.fill(layout, "Type </s> or <s>.")
     with Worker() as worker:
         ours = worker.call("tokenize", llama2, [harmless, tricky])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_bleu import InputError
-from gguf_bleu.api import fitting
+from gguf_bleu.api import plans
 from gguf_bleu.engine import footprint, placement, processor
 from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.machine import Device, Machine
@@ -23,7 +23,9 @@ SEVEN, THIRTEEN, SEVENTY = (family.shape(family.size("Q4_K_M")) for family in FA
 
 
 def choose(shape, machine, *options, simulate=None):
-    return placement.choose(shape, machine, PROTOCOL_LENGTHS, PlacementOptions(*options), simulate)
+    return placement.best_plan(
+        shape, machine, PROTOCOL_LENGTHS, PlacementOptions(*options), simulate
+    )
 
 
 def with_card(name, gibibytes, ram=60):
@@ -32,9 +34,9 @@ def with_card(name, gibibytes, ram=60):
 
 
 def test_a_partly_offloaded_model_spends_memory_on_few_full_passes():
-    choice = choose(SEVENTY, MACHINES["24 GB GPU"])
-    assert (choice.plan.parallel, choice.plan.batch, choice.plan.refills) == (255, 2048, True)
-    assert 30 < choice.plan.layers["CUDA0"] < 42 and choice.pinned
+    sized = choose(SEVENTY, MACHINES["24 GB GPU"])
+    assert (sized.plan.parallel, sized.plan.batch, sized.plan.refills) == (255, 2048, True)
+    assert 30 < sized.plan.layers["CUDA0"] < 42 and sized.pinned
 
 
 def test_attention_over_the_whole_cache_makes_waves_smaller():
@@ -53,11 +55,11 @@ def test_no_gpu_is_left_idle_if_a_plan_that_uses_it_fits(shape, card, ram):
 
 
 def test_the_batch_from_which_a_gpu_takes_over_follows_llama_cpps_variable(monkeypatch):
-    choice = choose(SEVENTY, MACHINES["24 GB GPU"], "auto", 16)
-    assert choice.leaves_gpu_idle
-    slow = choice.typical_seconds
+    sized = choose(SEVENTY, MACHINES["24 GB GPU"], "auto", 16)
+    assert sized.leaves_gpu_idle
+    slow = sized.typical_seconds
     monkeypatch.setenv("GGML_OP_OFFLOAD_MIN_BATCH", "16")
-    assert not choice.leaves_gpu_idle and choice.typical_seconds < slow
+    assert not sized.leaves_gpu_idle and sized.typical_seconds < slow
 
 
 def test_only_memory_that_is_free_is_pinned():
@@ -67,14 +69,14 @@ def test_only_memory_that_is_free_is_pinned():
     assert not choose(SEVENTY, with_card("RPC0", 24)).pinned
 
 
-def test_the_users_choices_are_kept_or_refused():
+def test_the_users_sized_plans_are_kept_or_refused():
     machine = MACHINES["8 GB GPU"]
     plan = choose(THIRTEEN, machine, 10, 7, 3).plan
     assert (plan.layers, plan.parallel, plan.threads) == ({"CUDA0": 10}, 7, 3)
     assert choose(THIRTEEN, machine, 0).plan.layers == {}
     with pytest.raises(InputError, match="Leave out --gpu-layers"):
         everything = PlacementOptions("all")
-        fitting.plan(Source("m", None, ()), THIRTEEN, machine, PROTOCOL_LENGTHS, everything)
+        plans.plan(Source("m", None, ()), THIRTEEN, machine, PROTOCOL_LENGTHS, everything)
 
 
 @pytest.mark.parametrize(
@@ -89,26 +91,26 @@ def test_a_model_that_is_too_large_gets_the_largest_that_fits(machine, name, sug
     machine = MACHINES.get(machine) or Machine((), 38 * 10**9, 38 * 10**9, 8)
     with pytest.raises(InputError, match=f"too large.*\nThe largest that fits is {suggestion}"):
         source = Source(name, "Q4_K_M", ())
-        fitting.plan(source, SEVENTY, machine, PROTOCOL_LENGTHS, PlacementOptions())
+        plans.plan(source, SEVENTY, machine, PROTOCOL_LENGTHS, PlacementOptions())
 
 
 @pytest.mark.parametrize("name", ["8 GB GPU", "2 x 24 GB GPU", "16 GB Mac", "16 GB laptop"])
 def test_each_step_down_asks_for_less(name):
-    choice = choose(SEVEN, MACHINES[name])
+    sized = choose(SEVEN, MACHINES[name])
     for _ in range(2):
-        failed, choice = choice, choose(SEVEN, choice.smaller_machine(on_host=False))
-        before, after = failed.footprint.totals, choice.footprint.totals
+        failed, sized = sized, choose(SEVEN, sized.smaller_machine(on_host=False))
+        before, after = failed.footprint.totals, sized.footprint.totals
         assert all(after.get(place, 0) < before[place] for place in failed.plan.layers or before)
 
 
 def test_a_stored_plan_outlasts_a_busier_desktop_and_a_full_host_is_asked_for_less():
-    choice = choose(SEVENTY, machine := MACHINES["24 GB GPU"])
+    sized = choose(SEVENTY, machine := MACHINES["24 GB GPU"])
     (card,) = machine.devices
     for taken, fits in ((500_000_000, True), (2_000_000_000, False)):
         busier = replace(machine, devices=(replace(card, free=card.free - taken),))
-        assert replace(choice, machine=busier).still_fits == fits
-    smaller = choose(SEVENTY, choice.smaller_machine(on_host=True))
-    assert smaller.footprint.totals["host"] < choice.footprint.totals["host"]
+        assert replace(sized, machine=busier).still_fits == fits
+    smaller = choose(SEVENTY, sized.smaller_machine(on_host=True))
+    assert smaller.footprint.totals["host"] < sized.footprint.totals["host"]
 
 
 @given(
@@ -127,18 +129,18 @@ def test_the_simulated_figure_decides_however_wrong_the_formulas_are(
         found = footprint.estimate(shape.with_cache_scaled(cache), plan)
         return replace(found, compute={p: int(n * compute) for p, n in found.compute.items()})
 
-    choice = choose(shape, machine, simulate=simulate)
+    sized = choose(shape, machine, simulate=simulate)
     assert len(asked) <= 15
-    if choice:
-        assert choice.plan in asked and choice.footprint == simulate(choice.plan)
-        assert placement.fits(choice.footprint.totals, replace(machine, free=machine.capacity))
+    if sized:
+        assert sized.plan in asked and sized.footprint == simulate(sized.plan)
+        assert placement.fits(sized.footprint.totals, replace(machine, free=machine.capacity))
 
 
 def test_formulas_alone_refuse_no_file():
     too_fearful, machine = SEVEN.with_cache_scaled(100), MACHINES["16 GB laptop"]
     assert not choose(too_fearful, machine)
-    choice = choose(too_fearful, machine, simulate=lambda plan: footprint.estimate(SEVEN, plan))
-    assert choice.plan.parallel == choose(SEVEN, machine).plan.parallel == 128
+    sized = choose(too_fearful, machine, simulate=lambda plan: footprint.estimate(SEVEN, plan))
+    assert sized.plan.parallel == choose(SEVEN, machine).plan.parallel == 128
 
 
 def test_efficiency_cores_are_left_out(tmp_path):

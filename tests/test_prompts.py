@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from gguf_bleu import InputError, prompts
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.engine.work import Part
-from gguf_bleu.prompts import Style, Traits
+from gguf_bleu.prompts import PromptFormat, Style
 
 EXAMPLES = [("One.", "Eins."), ("Two.", "Zwei.")]
 
 
-def prompt(style, source="Three.", examples=EXAMPLES, pair="en-de", **traits):
-    style = Style.parse(style).settled(Traits(**traits))
+def prompt(style, source="Three.", examples=EXAMPLES, pair="en-de", **prompt_format):
+    style = Style.parse(style).settled(PromptFormat(**prompt_format))
     shown = examples if style.takes_examples else []
-    layout = prompts.layout(style, Pair.parse(pair), shown, Traits(**traits))
+    layout = prompts.layout(style, Pair.parse(pair), shown, PromptFormat(**prompt_format))
     return "".join(part.text for part in prompts.fill(layout, source))
 
 
@@ -104,5 +104,5 @@ def test_the_gap_before_a_translation_is_the_templates_own():
         (Part("[/INST]"),),
         "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}",
     )
-    assert prompts.gap(Style("chat"), asked, Traits()) == " "
-    assert prompts.gap(Style("chat"), asked, Traits(chat_template=tight)) == ""
+    assert prompts.gap(Style("chat"), asked, PromptFormat()) == " "
+    assert prompts.gap(Style("chat"), asked, PromptFormat(chat_template=tight)) == ""

@@ -37,7 +37,7 @@ def test_the_penalty_counts_a_token_once_and_pushes_both_signs_down():
 
 def test_temperature_zero_is_greedy_after_the_penalty():
     logits = np.array([[5, 4.5], [5, 4.5]], np.float32)
-    assert sampling.choose(logits, [np.array([0]), NOTHING], [0, 0], Sampling(0, 0, 1, 1.18)) == [
+    assert sampling.sample(logits, [np.array([0]), NOTHING], [0, 0], Sampling(0, 0, 1, 1.18)) == [
         1,
         0,
     ]
@@ -46,7 +46,7 @@ def test_temperature_zero_is_greedy_after_the_penalty():
 def test_draws_follow_the_probabilities():
     logits = np.tile(np.log(np.array([0.2, 0.5, 0.3], np.float32)), (1000, 1))
     draws = (np.arange(1000) + 0.5) / 1000
-    chosen = sampling.choose(logits, [NOTHING] * 1000, draws, Sampling(1, 0, 0.7, 1))
+    chosen = sampling.sample(logits, [NOTHING] * 1000, draws, Sampling(1, 0, 0.7, 1))
     assert Counter(chosen) == {1: 625, 2: 375}
 
 
@@ -57,7 +57,7 @@ def test_one_bad_logit_fails_the_run(preset, place, value):
     logits = np.random.default_rng(0).standard_normal((2, 32005), np.float32)
     logits[1, place] = value
     with pytest.raises(RunError, match="NaN"):
-        sampling.choose(logits, [np.array([1])] * 2, [0.5, 0.5], PRESETS[preset])
+        sampling.sample(logits, [np.array([1])] * 2, [0.5, 0.5], PRESETS[preset])
 
 
 @given(st.integers(1, 4000), st.integers(1, 60), st.integers(0, 999))

@@ -157,7 +157,9 @@ def test_a_handful_of_identical_sentences_proves_nothing():
 )
 def test_the_tokenizer_follows_the_language_or_else_the_script(code, text, expected):
     assert (
-        tokenizers.choose(Language.parse(code), []) == tokenizers.choose(None, [text]) == expected
+        tokenizers.for_target(Language.parse(code), [])
+        == tokenizers.for_target(None, [text])
+        == expected
     )
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gguf_bleu.api import fitting
-from gguf_bleu.api.weights import best_plan
+from gguf_bleu.api import plans
+from gguf_bleu.api.weights import usual_plan
 from gguf_bleu.engine import footprint
 from gguf_bleu.weights import catalogue, model
 from scripts import what_fits
@@ -20,7 +20,7 @@ def files(stand_in_built, tmp_path_factory):
 def columns(files, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GGUF_BLEU_HOME", str(tmp_path_factory.mktemp("home")))
-        return {name: what_fits.plans(files, m) for name, m in what_fits.MACHINES.items()}
+        return {name: what_fits.plans_on(files, m) for name, m in what_fits.MACHINES.items()}
 
 
 def assert_reserves_as_planned(worker, path, plan, planned):
@@ -34,12 +34,12 @@ def assert_reserves_as_planned(worker, path, plan, planned):
 def test_every_plan_of_the_table_loads_at_once_and_reserves_what_it_planned(
     machine, files, columns
 ):
-    fitting_ones = {name: choice for name, choice in columns[machine].items() if choice}
+    fitting_ones = {name: sized for name, sized in columns[machine].items() if sized}
     assert len(fitting_ones) >= 5
     with what_fits.worker_on(what_fits.MACHINES[machine]) as worker:
-        for name, choice in fitting_ones.items():
-            assert_reserves_as_planned(worker, files[name], choice.plan, choice.footprint)
-            assert not (choice.machine.devices and choice.leaves_gpu_idle), name
+        for name, sized in fitting_ones.items():
+            assert_reserves_as_planned(worker, files[name], sized.plan, sized.footprint)
+            assert not (sized.machine.devices and sized.leaves_gpu_idle), name
 
 
 def test_the_table_in_the_docs_is_of_these_plans(columns):
@@ -56,13 +56,13 @@ def test_the_headline_plans_need_little_beside_weights_and_cache(columns):
 
 def test_estimates_before_a_download_are_near_llama_cpps_figures(columns):
     for column in columns.values():
-        for name, choice in column.items():
+        for name, sized in column.items():
             family, level = name.split(":")
             family = catalogue.MODELS[family].family
             shape = family.shape(family.size(level))
-            if choice:
-                estimated = footprint.estimate(shape, choice.plan).totals.values()
-                simulated = choice.footprint.totals.values()
+            if sized:
+                estimated = footprint.estimate(shape, sized.plan).totals.values()
+                simulated = sized.footprint.totals.values()
                 assert sum(estimated) == pytest.approx(sum(simulated), rel=0.03), name
 
 
@@ -82,8 +82,8 @@ def test_a_mixture_of_experts_keeps_only_experts_on_the_host(machine, stand_in_b
     path = random_models.build(tmp_path / "m.gguf", mixtral, level="Q4_K_M", hollow=True)
     shape, machine = model.inspect(path).shape, what_fits.MACHINES[machine]
     with what_fits.worker_on(machine) as worker:
-        choice = best_plan(shape, machine, fitting.simulator(worker, path, shape))
-        assert_reserves_as_planned(worker, path, choice.plan, choice.footprint)
-    assert choice.plan.layers == {"CUDA0": 33} and 0 < choice.plan.host_experts < 32
-    assert choice.footprint.cache["host"] == 0
-    assert choice.footprint.totals["CUDA0"] > machine.devices[0].free - 2e9
+        sized = usual_plan(shape, machine, plans.simulator(worker, path, shape))
+        assert_reserves_as_planned(worker, path, sized.plan, sized.footprint)
+    assert sized.plan.layers == {"CUDA0": 33} and 0 < sized.plan.host_experts < 32
+    assert sized.footprint.cache["host"] == 0
+    assert sized.footprint.totals["CUDA0"] > machine.devices[0].free - 2e9

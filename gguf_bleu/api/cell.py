@@ -20,7 +20,7 @@ from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
 from gguf_bleu.runs.record import About, Run, RunSpec, UnknownLetters
 from gguf_bleu.version import __version__
-from gguf_bleu.weights.model import Model
+from gguf_bleu.weights.model import ModelFile
 from gguf_bleu.weights.sources import Source
 
 _ENGINE = 2  # raise it with any change that can alter a spec's translations
@@ -41,10 +41,10 @@ class Cell:
     placement: PlacementOptions
     test_set: TestSet
 
-    def layout(self, traits: prompts.Traits) -> prompts.Layout:
-        style = self.style.settled(traits)
+    def layout(self, prompt_format: prompts.PromptFormat) -> prompts.Layout:
+        style = self.style.settled(prompt_format)
         examples = self.examples if style.takes_examples else []
-        return prompts.layout(style, self.test_set.pair, examples, traits)
+        return prompts.layout(style, self.test_set.pair, examples, prompt_format)
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Loaded:
     """A cell whose model is on disk."""
 
     cell: Cell
-    model: Model
+    model: ModelFile
 
     @cached_property
-    def traits(self) -> prompts.Traits:
+    def prompt_format(self) -> prompts.PromptFormat:
         m = self.model
-        return prompts.Traits(m.shape.encoder, m.chat_template, m.bos, m.eos, m.language_tags)
+        return prompts.PromptFormat(m.shape.encoder, m.chat_template, m.bos, m.eos, m.language_tags)
 
     @cached_property
     def shape(self) -> Shape:
@@ -66,7 +66,7 @@ class Loaded:
 
     @cached_property
     def layout(self) -> prompts.Layout:
-        return self.cell.layout(self.traits)
+        return self.cell.layout(self.prompt_format)
 
     @cached_property
     def chat_answers(self) -> prompts.ChatAnswers | None:
@@ -78,7 +78,7 @@ class Loaded:
 
     @property
     def about(self) -> About:
-        cell, model, style = self.cell, self.model, self.cell.style.settled(self.traits)
+        cell, model, style = self.cell, self.model, self.cell.style.settled(self.prompt_format)
         return About(
             model=cell.source.name,
             quant=model.level,
@@ -167,8 +167,8 @@ class Loaded:
         return UnknownLetters(*(worker.call("unknown_share", path, side) for side in sides))
 
     def likelihood_work(self, worker: Worker) -> Workload:
-        asked, style = self._prompts(), self.cell.style.settled(self.traits)
-        gap = prompts.gap(style, asked[0], self.traits)
+        asked, style = self._prompts(), self.cell.style.settled(self.prompt_format)
+        gap = prompts.gap(style, asked[0], self.prompt_format)
         answers = [gap + text for text in self.cell.test_set.references[0]]
         workload: Workload = worker.call("workload", self.model.files[0], asked, answers)
         for n, request in enumerate(workload.requests):

@@ -24,7 +24,7 @@ from gguf_bleu.scoring import metrics
 from gguf_bleu.storage import PathLike
 from gguf_bleu.text import counted, listed
 from gguf_bleu.weights import model
-from gguf_bleu.weights.sources import Options
+from gguf_bleu.weights.sources import WeightOptions
 
 
 def _example_options(options: DataOptions, given: Sequence[Given]) -> DataOptions | None:
@@ -163,7 +163,7 @@ def evaluate(
     shown, test_set = _divide(wanted, example_set, max(counts), limit)
     sentences = summarizing.sentences(test_set)
     bleu = metrics.build(summarizing.tokenizer(sentences, scoring), len(test_set.references))[0]
-    options = Options(storage.models_dir(models_dir), matrix, requantize)
+    options = WeightOptions(storage.models_dir(models_dir), matrix, requantize)
     max_tokens = max_tokens or (settings.ARTICLE_TOKENS if test_set.article else None)
     placement = PlacementOptions(gpu_layers, parallel, threads)
     cells = [

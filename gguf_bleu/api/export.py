@@ -61,9 +61,10 @@ class Export:
         return list(lines)
 
 
-def _cell(text: str) -> str:
+def _for_spreadsheet(text: str) -> str:
     """A spreadsheet would take a cell that starts like a formula for one."""
-    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)
+    guard = "'" if text.startswith(("=", "+", "-", "@")) else ""
+    return guard + printable(text)
 
 
 def _table(records: list[dict[str, str]], ending: str) -> bytes:
@@ -71,5 +72,7 @@ def _table(records: list[dict[str, str]], ending: str) -> bytes:
         return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
     text = io.StringIO()
     writer = csv.writer(text, "excel" if ending == ".csv" else "excel-tab", quoting=csv.QUOTE_ALL)
-    writer.writerows([list(records[0]), *(map(_cell, record.values()) for record in records)])
+    writer.writerows(
+        [list(records[0]), *(map(_for_spreadsheet, record.values()) for record in records)]
+    )
     return text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gguf_bleu import events, forecast, prompts, storage
-from gguf_bleu.api import fitting, settings, summarizing
+from gguf_bleu.api import plans, settings, summarizing
 from gguf_bleu.api.cell import Cell, Loaded
 from gguf_bleu.api.results import Failure, Preview
 from gguf_bleu.api.running import Runner
@@ -14,7 +14,7 @@ from gguf_bleu.api.weights import this_machine
 from gguf_bleu.engine import builds, driver_check, placement
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import Choice
+from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Lengths
 from gguf_bleu.errors import AllocationError, Error, RunError, TooLargeError
 from gguf_bleu.events import Listener, Note
@@ -22,14 +22,14 @@ from gguf_bleu.runs import store
 from gguf_bleu.runs.record import Run
 from gguf_bleu.scoring.metrics import Metric
 from gguf_bleu.text import roughly
-from gguf_bleu.weights import catalogue, making, model
-from gguf_bleu.weights.sources import Options
+from gguf_bleu.weights import catalogue, model, supply
+from gguf_bleu.weights.sources import WeightOptions
 
 
 @dataclass
 class Grid:
     cells: list[Cell]
-    options: Options
+    options: WeightOptions
     emit: Listener
     verbose: bool
     only_fitting: bool
@@ -82,16 +82,16 @@ class Grid:
             self.emit(Note(f"{self.labels[n]} {outcome}: {failure}"))
 
     def _loaded(self, cell: Cell) -> Loaded | None:
-        path = making.ready(cell.source, self.options, self.emit)
+        path = supply.ready(cell.source, self.options, self.emit)
         return Loaded(cell, model.inspect(path)) if path else None
 
-    def _estimate(self, cell: Cell) -> Choice:
+    def _estimate(self, cell: Cell) -> SizedPlan:
         sentences = len(cell.test_set.sources)
-        return fitting.estimate_plan(cell.source, self.machine, cell.placement, sentences)
+        return plans.estimate_plan(cell.source, self.machine, cell.placement, sentences)
 
-    def _check_drivers(self, choice: Choice) -> None:
+    def _check_drivers(self, sized: SizedPlan) -> None:
         """A GPU that is too full for the check now gets it when a plan comes to use it."""
-        for name in choice.plan.layers:
+        for name in sized.plan.layers:
             with Worker(self.emit, self.verbose) as worker, suppress(AllocationError):
                 driver_check.require(worker, self.machine.device(name), emit=self.emit)
 
@@ -99,10 +99,10 @@ class Grid:
         """A forecast from formulas alone."""
         lengths = replace(PROTOCOL_LENGTHS, count=len(cell.test_set.sources))
         if loaded:
-            choice = placement.choose(loaded.shape, self.machine, lengths, cell.placement)
+            sized = placement.best_plan(loaded.shape, self.machine, lengths, cell.placement)
         else:
-            choice = self._estimate(cell)
-        return forecast.run_seconds(choice.backend, choice.typical_seconds) if choice else 0
+            sized = self._estimate(cell)
+        return forecast.run_seconds(sized.backend, sized.typical_seconds) if sized else 0
 
     def check(self, fresh: bool) -> None:
         storage.sweep(self.options.models)
@@ -117,7 +117,7 @@ class Grid:
         wants_gpu = work and self.cells[0].placement.gpu_layers != 0
         if wants_gpu and (warning := builds.idle_gpu(lambda: bool(self.machine.devices))):
             self.emit(Note(warning))
-        making.announce([cell.source for _, cell in self._open()], self.options, self.emit)
+        supply.announce([cell.source for _, cell in self._open()], self.options, self.emit)
         # A single model that is here gets a better forecast from its own plan.
         if len(work) > 1 or (work and not work[0][1]):
             seconds = sum(self._seconds(*item) for item in work)
@@ -135,7 +135,7 @@ class Grid:
             self.emit(events.Cell(number, len(todo), self.labels[n]))
             with self._contained(n):
                 loaded = Loaded(
-                    cell, making.obtain(cell.source, self.options, self.emit, self.verbose)
+                    cell, supply.obtain(cell.source, self.options, self.emit, self.verbose)
                 )
                 runner, spec = Runner(loaded, bleu, self.emit, self.verbose), loaded.spec(self.emit)
                 runs[n] = runner.run(spec, fresh and spec.id not in renewed)
@@ -152,17 +152,15 @@ class Grid:
             with Worker(self.emit, self.verbose) as worker:
                 shape = loaded.shape
                 lengths = Lengths.of(loaded.translation_work(worker), shape.encoder)
-                simulate = fitting.simulator(worker, loaded.model.files[0], shape)
+                simulate = plans.simulator(worker, loaded.model.files[0], shape)
                 machine = worker.machine()
-                choice = fitting.plan(
-                    cell.source, shape, machine, lengths, cell.placement, simulate
-                )
-            layout, planned = loaded.layout, choice.describe()
+                sized = plans.plan(cell.source, shape, machine, lengths, cell.placement, simulate)
+            layout, planned = loaded.layout, sized.describe()
         else:
             # Only its file tells how an unknown model is prompted.
             needs_file = cell.style.name in ("auto", "chat", "madlad")
             is_known = cell.source.name in catalogue.MODELS or not needs_file
-            layout = cell.layout(prompts.Traits()) if is_known else ()
+            layout = cell.layout(prompts.PromptFormat()) if is_known else ()
             planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
         prompt = "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0]))
         return Preview(label, prompt or None, planned)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gguf_bleu import forecast, prompts, storage
-from gguf_bleu.api import fitting
+from gguf_bleu.api import plans
 from gguf_bleu.api.cell import Loaded
 from gguf_bleu.engine import driver_check
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import Choice
+from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.engine.processor import processor_name
 from gguf_bleu.engine.work import Completion, Job, Lengths, Likelihood, Plan, Step, Workload
 from gguf_bleu.errors import AllocationError, TooLargeError
@@ -49,21 +49,21 @@ class Runner:
 
     def _choose(
         self, worker: Worker, machine: Machine, workload: Workload, stored: Plan | None
-    ) -> Choice:
+    ) -> SizedPlan:
         """The stored plan as long as it fits, and else the best one."""
         lengths = Lengths.of(workload, self.shape.encoder)
-        simulate = fitting.simulator(worker, self.loaded.model.files[0], self.shape)
+        simulate = plans.simulator(worker, self.loaded.model.files[0], self.shape)
         if stored and set(stored.layers) <= {device.name for device in machine.devices}:
-            choice = Choice(self.shape, machine, lengths, stored, simulate(stored))
+            choice = SizedPlan(self.shape, machine, lengths, stored, simulate(stored))
             if choice.still_fits:
                 return choice
         source, options = self.cell.source, self.cell.placement
-        return fitting.plan(source, self.shape, machine, lengths, options, simulate)
+        return plans.plan(source, self.shape, machine, lengths, options, simulate)
 
     def _attempt(
         self,
         prepare: Callable[[Worker], Workload],
-        work: Callable[[Worker, Job, Choice, str], Any],
+        work: Callable[[Worker, Job, SizedPlan, str], Any],
         stored: Plan | None = None,
     ) -> Any:
         """Do the work in a worker, and again with a smaller plan whenever memory runs out."""
@@ -102,7 +102,7 @@ class Runner:
             total = len(run.test_set.sources)
             self.emit(Note(f"Resuming run {run.spec.id}: {len(run.rows):,} of {total:,} are done."))
 
-        def work(worker: Worker, job: Job, choice: Choice, reason: str) -> None:
+        def work(worker: Worker, job: Job, choice: SizedPlan, reason: str) -> None:
             self._record_plan(journal, choice, reason)
             is_whole = not run.rows
             share = 1 - len(run.rows) / len(run.test_set.sources)
@@ -122,13 +122,13 @@ class Runner:
         journal.close()
         return run
 
-    def _announce(self, activity: str, choice: Choice, share: float = 1.0) -> float:
+    def _announce(self, activity: str, choice: SizedPlan, share: float = 1.0) -> float:
         seconds = forecast.run_seconds(choice.backend, share * choice.typical_seconds)
         if seconds > forecast.WORTH_SAYING:
             self.emit(Note(f"{activity} will take {roughly(seconds)}."))
         return seconds
 
-    def _record_plan(self, journal: Journal, choice: Choice, reason: str) -> None:
+    def _record_plan(self, journal: Journal, choice: SizedPlan, reason: str) -> None:
         run, plan, backend = journal.run, choice.plan, choice.backend
         last = run.placements[-1] if run.placements else None
         if not last or (last.plan, last.backend) != (plan, backend):
@@ -193,7 +193,7 @@ class Runner:
             )
             self.emit(Stage("likelihood", self.cell.source.label, step.fraction))
 
-        def work(worker: Worker, job: Job, choice: Choice, reason: str) -> None:
+        def work(worker: Worker, job: Job, choice: SizedPlan, reason: str) -> None:
             self._announce("Measuring the likelihood", choice)
             worker.call("measure", job, on_step=take)
 

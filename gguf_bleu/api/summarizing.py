@@ -26,7 +26,7 @@ def sentences(test_set: TestSet) -> Sentences:
 
 def tokenizer(test_set: Sentences, scoring: Scoring) -> str:
     target = Pair.parse(test_set.pair).target if test_set.pair else None
-    return scoring.tokenize or tokenizers.choose(target, test_set.references[0])
+    return scoring.tokenize or tokenizers.for_target(target, test_set.references[0])
 
 
 def labels(cells: Sequence[tuple[str, ...]], spare: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from gguf_bleu import storage
-from gguf_bleu.api import fitting, settings
+from gguf_bleu.api import plans, settings
 from gguf_bleu.engine import driver_check, placement
 from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
@@ -19,14 +19,14 @@ from gguf_bleu.engine.work import PROTOCOL_LENGTHS
 from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.events import Listener, ignore
 from gguf_bleu.storage import PathLike
-from gguf_bleu.weights import catalogue, download, levels, making, model, names
-from gguf_bleu.weights.sources import Options, Source
+from gguf_bleu.weights import catalogue, download, levels, model, names, supply
+from gguf_bleu.weights.sources import Source, WeightOptions
 
 Models = PathLike | Iterable[PathLike]
 
 
 def find_sources(
-    models: Models, quants: str | Sequence[str] | None, options: Options
+    models: Models, quants: str | Sequence[str] | None, options: WeightOptions
 ) -> list[Source]:
     """Each model at each level, from the most precise level down."""
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
@@ -86,7 +86,7 @@ def pull(
     on_event: Listener = ignore,
 ) -> list[Path]:
     """Get each model's GGUF file. Damaged files, or with `fresh` all, are checked against the Hub."""
-    options = Options(storage.models_dir(models_dir), imatrix, requantize)
+    options = WeightOptions(storage.models_dir(models_dir), imatrix, requantize)
     storage.sweep(options.models)
     sources = find_sources(models, quants, options)
     if suspects := {s.label for s in sources if fresh or _is_damaged(s)}:
@@ -94,8 +94,8 @@ def pull(
             for file in source.files if source.label in suspects else ():
                 download.discard_if_outdated(file, on_event)
         sources = find_sources(models, quants, options)
-    making.announce(sources, options, on_event)
-    return [making.obtain(source, options, on_event).files[0] for source in sources]
+    supply.announce(sources, options, on_event)
+    return [supply.obtain(source, options, on_event).files[0] for source in sources]
 
 
 def this_machine() -> Machine:
@@ -113,22 +113,22 @@ def driver_problem(device: Device) -> str | None:
     return None
 
 
-def best_plan(
+def usual_plan(
     shape: Shape, machine: Machine, simulate: placement.Simulate | None = None
-) -> placement.Choice | None:
+) -> placement.SizedPlan | None:
     """For the default test set and options."""
-    return placement.choose(shape, machine, PROTOCOL_LENGTHS, PlacementOptions(), simulate)
+    return placement.best_plan(shape, machine, PROTOCOL_LENGTHS, PlacementOptions(), simulate)
 
 
-def fit(choice: placement.Choice | None) -> str:
+def fit(sized: placement.SizedPlan | None) -> str:
     """`GPU`, a count of GPU layers, `CPU` or `no`. It is tight if it needs more than is free."""
-    if not choice:
+    if not sized:
         return "no"
-    plan, every = choice.plan, choice.shape.layer_count
+    plan, every = sized.plan, sized.shape.layer_count
     offloaded = sum(plan.layers.values())
     where = "GPU" if offloaded == every else f"{offloaded}/{every}" if plan.layers else "CPU"
     where += ", experts in RAM" if plan.host_experts else ""
-    return f"{where}, tight" if choice.is_tight else where
+    return f"{where}, tight" if sized.is_tight else where
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def catalogue_models(machine: Machine) -> list[Listed]:
     found = []
     for (name, family), level in product(families.items(), catalogue.LEVELS):
         size = family.size(level)
-        found.append(Listed(name, level, size, fit(best_plan(family.shape(size), machine))))
+        found.append(Listed(name, level, size, fit(usual_plan(family.shape(size), machine))))
     return found
 
 
@@ -158,9 +158,9 @@ def local_models(folder: Path, machine: Machine) -> list[Listed]:
             try:
                 own = model.inspect(path)
                 with Worker() as worker:  # one for each file, since a damaged one can end it
-                    simulate = fitting.simulator(worker, path, own.shape)
-                    choice = best_plan(own.shape, machine, simulate)
-                found.append(Listed(name, own.level, own.size, fit(choice)))
+                    simulate = plans.simulator(worker, path, own.shape)
+                    sized = usual_plan(own.shape, machine, simulate)
+                found.append(Listed(name, own.level, own.size, fit(sized)))
             except (Error, OSError) as error:
                 found.append(Listed(name, None, 0, str(error).partition("\n")[0]))
     return found

@@ -19,7 +19,7 @@ _NOT_LANGUAGES = ("id", "no", "nr", "mt", "to", "doc", "tag", "num", "lang")
 
 
 @dataclass(frozen=True)
-class Request:
+class ColumnOptions:
     """What the user said about the columns."""
 
     pair: Pair | None = None
@@ -36,7 +36,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Choice:
+class FoundColumns:
     indices: list[int]
     """The source's, then each reference's."""
     pair: Pair | None
@@ -47,11 +47,11 @@ def _plain(name: object) -> str:
     return " ".join(re.split(r"[\s_]+", str("" if name is None else name).strip())).casefold()
 
 
-def _language(name: object, request: Request) -> Language | None:
+def _language(name: object, asked: ColumnOptions) -> Language | None:
     text = re.sub(
         r"(?i)^(translation\.|(sentence|text)[ _])|[ _](sentence|text)$", "", str(name).strip()
     )
-    meant = request.pair and text.casefold() in (str(language) for language in request.pair)
+    meant = asked.pair and text.casefold() in (str(language) for language in asked.pair)
     if meant:
         return Language.parse(text, certain=True)
     return None if text.casefold() in _NOT_LANGUAGES else Language.named(text)
@@ -70,11 +70,11 @@ def _given(name: str, names: list[str]) -> list[int]:
     ]
 
 
-def find(header: Sequence[object], request: Request) -> Choice | None:
+def find(header: Sequence[object], asked: ColumnOptions) -> FoundColumns | None:
     """None if this row does not make it clear, or is no header at all."""
     names = [_plain(name) for name in header]
-    languages = [_language(name, request) if name else None for name in header]
-    pair, present = request.pair, [language for language in languages if language]
+    languages = [_language(name, asked) if name else None for name in header]
+    pair, present = asked.pair, [language for language in languages if language]
     if pair is None and all(_closest(language, languages) for language in DEFAULT_PAIR):
         pair = DEFAULT_PAIR
     elif pair is None and len(present) == 2:
@@ -89,30 +89,30 @@ def find(header: Sequence[object], request: Request) -> Choice | None:
         # "Ref" may be an id beside a target, and "source" a provenance beside a text.
         references = [] if usual[0] and usual[1] else references
         sources = [] if {"text", "sentence"} & set(names) else sources
-        if request.backwards:
+        if asked.backwards:
             sources, references = references[:1], sources
     if len({names[n] for n in references}) < len(references):
         references = []
-    if request.source:
-        sources = _given(request.source, names)
-    if request.references:
-        found = [_given(name, names) for name in request.references]
+    if asked.source:
+        sources = _given(asked.source, names)
+    if asked.references:
+        found = [_given(name, names) for name in asked.references]
         references = [n for (n,) in found] if all(len(f) == 1 for f in found) else []
     if len(sources) != 1 or not references or sources[0] in references:
         return None
     source, target = languages[sources[0]], languages[references[0]]
     named = Pair(source, target) if source and target else None
-    return Choice([*sources, *references], named)
+    return FoundColumns([*sources, *references], named)
 
 
-def unclear(where: str, header: Sequence[object], request: Request) -> InputError:
+def unclear(where: str, header: Sequence[object], asked: ColumnOptions) -> InputError:
     if not any(header):
         return InputError(f"{where} has no sentences.\nCheck that it is the right file.")
     names = listed(f"{n} {str(name or '')[:30]!r}" for n, name in enumerate(header, 1))
-    given = filter(None, (request.source, *request.references))
+    given = filter(None, (asked.source, *asked.references))
     if absent := [name for name in given if not _given(name, list(map(_plain, header)))]:
         return InputError(f"{where} has no column {absent[0]}.\nIts columns are: {names}.")
-    by_pair = "" if request.pair else "--pair if they are languages, or else "
+    by_pair = "" if asked.pair else "--pair if they are languages, or else "
     return InputError(
         f"It is unclear which columns of {where} to use. They are: {names}.\n"
         f"Give {by_pair}--source-column and --reference-column (by number if there is no header). "

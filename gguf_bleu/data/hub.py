@@ -10,7 +10,7 @@ from typing import Any
 
 from gguf_bleu import network
 from gguf_bleu.data import known
-from gguf_bleu.data.columns import Request
+from gguf_bleu.data.columns import ColumnOptions
 from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
 from gguf_bleu.data.tables import from_records
 from gguf_bleu.data.testset import Table
@@ -102,26 +102,26 @@ def _flores(configs: list[str], pair: Pair, split: str | None) -> Iterator[dict[
     return ({"source": text, "target": sides[1].get(key)} for key, text in sides[0].items())
 
 
-def read(name: str, config: str | None, split: str | None, request: Request) -> Table:
+def read(name: str, config: str | None, split: str | None, asked: ColumnOptions) -> Table:
     with _quietly(name):
         import datasets
         from huggingface_hub import HfApi
 
         if not os.path.isdir(name):
             HfApi().dataset_info(name)  # fails at once, where `datasets` retries for half a minute
-        pair = request.pair or DEFAULT_PAIR
+        pair = asked.pair or DEFAULT_PAIR
         configs = datasets.get_dataset_config_names(name)
         if config and config not in configs:
             raise InputError(f"{name} has no config {config}.\nChoose from {listed(configs)}.")
         if name == known.FLORES.id:
-            records, request = _flores(configs, pair, split), replace(request, pair=pair)
+            records, asked = _flores(configs, pair, split), replace(asked, pair=pair)
         else:
             config = config or _pair_config(configs, pair, name)
             records = (r for r in _records(name, config, split) if not r.get("is_bad_source"))
             if own := next(iter(Pair.readings(config)), None):
                 # Fields called source and target follow the config, whichever way is asked for.
                 backwards = pair.source.likeness(own.target) and pair.target.likeness(own.source)
-                asked = request.pair or (pair if backwards else own)
-                request = replace(request, pair=asked, backwards=bool(backwards))
-        table = from_records(enumerate(records, 1), request, name, "row")
-        return table._replace(pair=table.pair or request.pair)
+                meant = asked.pair or (pair if backwards else own)
+                asked = replace(asked, pair=meant, backwards=bool(backwards))
+        table = from_records(enumerate(records, 1), asked, name, "row")
+        return table._replace(pair=table.pair or asked.pair)

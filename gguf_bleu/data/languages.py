@@ -132,7 +132,8 @@ class Language:
         for ours, theirs in ((self.territory, other.territory), (self.variety, other.variety)):
             if ours and theirs and ours != theirs:
                 return 0
-            score += (ours == theirs) + bool(ours and theirs)
+            if ours == theirs:
+                score += 2 if ours else 1
         return score
 
 

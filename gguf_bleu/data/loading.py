@@ -9,7 +9,7 @@ from typing import Any
 
 from gguf_bleu import storage
 from gguf_bleu.data import file_names, files, known, markup, memories, sacre, sides, tables, wmt
-from gguf_bleu.data.columns import Request
+from gguf_bleu.data.columns import ColumnOptions
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.sides import Given, Side
@@ -42,9 +42,9 @@ class DataOptions:
     force: bool = False
 
     @property
-    def request(self) -> Request:
+    def columns(self) -> ColumnOptions:
         pair = Pair.parse(self.pair) if self.pair else None
-        return Request(pair, self.source_column, tuple(self.reference_columns))
+        return ColumnOptions(pair, self.source_column, tuple(self.reference_columns))
 
     @property
     def is_named(self) -> bool:
@@ -100,14 +100,14 @@ def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
     first, second = source.language, references[0].language
     named = Pair(first, second) if first and second else file_names.pair(Path(source.name))
     blank = [n for n, row in enumerate(rows) if not any(row)]
-    found = _finish(source.name, table, options.request.pair or named, "unknown", blank)
+    found = _finish(source.name, table, options.columns.pair or named, "unknown", blank)
     options.check_consistency(found.pair, source, references)
     return found
 
 
 def _from_table(name: str, table: Table, options: DataOptions) -> TestSet:
     """One of the user's own, which may contradict its pair."""
-    found = _finish(name, table, options.request.pair or table.pair, "unknown")
+    found = _finish(name, table, options.columns.pair or table.pair, "unknown")
     source_language, target_language = table.pair or (None, None)
     source = Side(f"the source of {name}", found.sources, source_language)
     references = [Side(f"the reference of {name}", c, target_language) for c in found.references]
@@ -123,7 +123,7 @@ def _from_wmt(file: DataFile, options: DataOptions) -> TestSet:
         )
     source = sides.from_segments(file, texts, "src")[0]
     references = sides.from_segments(file, texts, "ref")
-    if pair := options.request.pair:
+    if pair := options.columns.pair:
         references = [
             side for side in references if pair.target.likeness(side.language)
         ] or references
@@ -137,21 +137,21 @@ def _from_wmt(file: DataFile, options: DataOptions) -> TestSet:
 def _from_file(path: Path, options: DataOptions) -> TestSet:
     file = DataFile(path, options.encoding)
     if file.ending in files.TABLES or file.format == "text":
-        table = tables.read(file, options.request)
+        table = tables.read(file, options.columns)
     elif file.format in ("wmt", "sgml"):
         return _from_wmt(file, options)
     elif file.format == "markup":
         raise markup.unknown(file)
     else:
-        table = memories.read(file, options.request.pair)
+        table = memories.read(file, options.columns.pair)
     return _from_table(path.name, table._replace(pair=table.pair or file_names.pair(path)), options)
 
 
-def _from_sample(request: Request) -> TestSet:
-    pair = request.pair or DEFAULT_PAIR
+def _from_sample(asked: ColumnOptions) -> TestSet:
+    pair = asked.pair or DEFAULT_PAIR
     if {language.base for language in pair} != {"en", "de"}:
         raise InputError("The sample set is English and German only.\nUse --pair en-de or de-en.")
-    table = tables.read(DataFile(Path(__file__).with_name("sample.tsv")), Request(pair))
+    table = tables.read(DataFile(Path(__file__).with_name("sample.tsv")), ColumnOptions(pair))
     return _finish("sample (model-written)", table, pair, "model-written")
 
 
@@ -166,18 +166,18 @@ def _from_datasets(name: str, options: DataOptions) -> TestSet:
     split = options.split or (entry.split if entry else None)
 
     def read() -> list[object]:
-        table = hub.read(place, config, split, options.request)
+        table = hub.read(place, config, split, options.columns)
         return [table.columns, table.pair and str(table.pair), table.untranslated]
 
     # Importing `datasets` takes longer than all the rest of a stored result. Only a set that is
     # settled, or whose files can be watched, is kept.
     watched = sorted(p for p in Path(place).rglob("[!.]*") if p.is_file()) if is_local else []
-    key = [place, config, split, repr(options.request), storage.stamp(watched)]
+    key = [place, config, split, repr(options.columns), storage.stamp(watched)]
     stored: Any = storage.cached("data", key, read) if entry or is_local else read()
     table = Table(stored[0], Pair.parse(stored[1]) if stored[1] else None, stored[2])
     if not entry:
         return _from_table(Path(place).resolve().name if is_local else place, table, options)
-    kind, pair = entry.kind, options.request.pair or table.pair
+    kind, pair = entry.kind, options.columns.pair or table.pair
     if entry == known.MLQE and pair and str(pair) not in known.MLQE_DIGESTS.values():
         kind = "human"  # backwards, the references are the original sentences
     return _finish(place, table, pair, kind)
@@ -190,10 +190,10 @@ def load(options: DataOptions) -> TestSet:
         source = sides.read_source(options.source, options.encoding)
         references = sides.read_all(options.references, "ref", options.encoding)
         return _from_sides([source, *references], options)
-    name, request = options.data or known.DEFAULT, options.request
+    name, asked = options.data or known.DEFAULT, options.columns
     path = Path(os.path.expanduser(name))
     if name == SAMPLE:
-        return _from_sample(request)
+        return _from_sample(asked)
     if options.is_named:
         short, colon, config = name.partition(":")
         return _from_datasets(known.SETS[short.lower()].id + colon + config, options)
@@ -202,7 +202,7 @@ def load(options: DataOptions) -> TestSet:
     if os.path.isdir(path) or os.path.isdir(str(path).rpartition(":")[0]):
         return _from_datasets(str(path), options)
     if name.startswith(sacre.PREFIX) or name in sacre.names():
-        name, pair = name.removeprefix(sacre.PREFIX), request.pair or DEFAULT_PAIR
+        name, pair = name.removeprefix(sacre.PREFIX), asked.pair or DEFAULT_PAIR
         return _finish(sacre.PREFIX + name, sacre.read(name, pair), pair, "human")
     is_file_name = path.suffix.lower() in (*files.TABLES, *files.MARKUP, ".txt", ".po", ".gz")
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+(:.+)?", name) and not is_file_name:

@@ -13,7 +13,7 @@ from gguf_bleu.data.testset import Table, collect
 from gguf_bleu.errors import InputError
 from gguf_bleu.text import listed, one_line
 
-Entry = dict[str, str]
+Unit = dict[str, str]
 """Texts by the code of their language, the source first."""
 Languages = dict[str, Language | None]
 """What each of a file's codes means."""
@@ -22,7 +22,7 @@ _SOURCE, _TARGET = "source", "target"  # in place of a code that the file does n
 _PENDING = ("new", "needs-translation")
 
 
-def _tmx(root: Element) -> Iterator[Entry]:
+def _tmx(root: Element) -> Iterator[Unit]:
     stated = next((header.get("srclang", "") for header in root.iter("header")), "").lower()
     for unit in root.iter("tu"):
         texts = {v.get("lang", "").lower(): markup.text(v.find("seg")) for v in unit.findall("tuv")}
@@ -68,7 +68,7 @@ def _is_translated(source: Element | None, target: Element | None, holder: Eleme
     return bool(translation) and not is_copy
 
 
-def _xliff(root: Element) -> Iterator[Entry]:
+def _xliff(root: Element) -> Iterator[Unit]:
     for file in root.iter("file"):
         source_code = (file.get("source-language") or root.get("srcLang") or _SOURCE).lower()
         target_code = (file.get("target-language") or root.get("trgLang") or _TARGET).lower()
@@ -90,7 +90,7 @@ def _plural_forms(header: str) -> tuple[int, int]:
         return 0, 1
 
 
-def _po(file: DataFile) -> Iterator[Entry]:
+def _po(file: DataFile) -> Iterator[Unit]:
     import polib
 
     if not file.encoding and not re.search(rb"(?i)charset=(utf|charset)|\A\xef\xbb\xbf", file.data):
@@ -123,7 +123,7 @@ def _codes_for(language: Language, found: Languages) -> list[str]:
     return sorted(alike, key=lambda code: -language.likeness(found[code])) or kin
 
 
-def _choose(found: Languages, pair: Pair | None, where: str) -> tuple[list[str], list[str]]:
+def _codes_of_pair(found: Languages, pair: Pair | None, where: str) -> tuple[list[str], list[str]]:
     """The codes of each side. A memory can have both `de` and `de-DE`."""
     codes = list(found)
     if pair:
@@ -145,7 +145,7 @@ def read(file: DataFile, pair: Pair | None) -> Table:
     if not (codes := dict.fromkeys(code for entry in entries for code in entry)):
         raise InputError(f"{file.path} has no sentences.\nCheck that it is the right file.")
     found = {code: Language.parse(code, certain=True) for code in codes}
-    chosen = _choose(found, pair, str(file.path))
+    chosen = _codes_of_pair(found, pair, str(file.path))
     rows = ([next(filter(None, map(entry.get, side)), "") for side in chosen] for entry in entries)
     table = collect(enumerate(rows, 1), [f"{file.path}, {side[0]}" for side in chosen], "entry")
     source, target = (found[side[0]] for side in chosen)

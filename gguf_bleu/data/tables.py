@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any
 
 from gguf_bleu.data import columns, delimited, files
-from gguf_bleu.data.columns import Choice, Request
+from gguf_bleu.data.columns import ColumnOptions, FoundColumns
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.testset import MAX_PAIRS, Table, collect, too_many
 from gguf_bleu.errors import InputError
@@ -27,18 +27,18 @@ def _looks_like_header(top: Sequence[Sequence[object]]) -> bool:
 
 
 def _find_header(
-    top: Sequence[Sequence[object]], request: Request
-) -> tuple[int, Choice, bool] | None:
+    top: Sequence[Sequence[object]], asked: ColumnOptions
+) -> tuple[int, FoundColumns, bool] | None:
     """The first row of the table below any title, the columns, and whether that row is a header."""
     for n, row in enumerate(top):
-        if choice := columns.find(row, request):
-            is_header = not request.by_number or columns.find(row, Request(request.pair))
+        if found := columns.find(row, asked):
+            is_header = not asked.by_number or columns.find(row, ColumnOptions(asked.pair))
             if not is_header and _looks_like_header(top[n:]):
                 raise InputError(
                     f"The row {listed(map(str, row))} looks like a header, and columns by number "
                     "would score it.\nGive the columns by name, or delete that row."
                 )
-            return n, choice, bool(is_header)
+            return n, found, bool(is_header)
     return None
 
 
@@ -51,7 +51,7 @@ def _has_text(cell: object) -> bool:
 
 
 def _from_rows(
-    rows: Iterator[Row], choice: Choice, has_header: bool, where: str, unit: str
+    rows: Iterator[Row], found: FoundColumns, has_header: bool, where: str, unit: str
 ) -> Table:
     first = next(rows)
     width = len(first[1])
@@ -64,32 +64,32 @@ def _from_rows(
                     "A separator within a sentence needs quotes around the cell."
                 )
             # A cell that is not even there is rather a broken line than an untranslated entry.
-            if unit == "line" and len(cells) <= max(choice.indices) and any(map(_has_text, cells)):
+            if unit == "line" and len(cells) <= max(found.indices) and any(map(_has_text, cells)):
                 raise InputError(
                     f"{where}, line {number} has {counted(len(cells), 'cell')}, not {width}.\n"
                     "Add the missing cell, or put quotes around a sentence that has a line break."
                 )
             if not has_header or cells != first[1]:  # joined files repeat their header
-                yield number, [cells[n] if n < len(cells) else None for n in choice.indices]
+                yield number, [cells[n] if n < len(cells) else None for n in found.indices]
 
-    labels = [str(first[1][n]).strip() if has_header else n + 1 for n in choice.indices]
+    labels = [str(first[1][n]).strip() if has_header else n + 1 for n in found.indices]
     table = collect(picked(), [f"{where}, column {label}" for label in labels], unit)
-    return table._replace(pair=choice.pair)
+    return table._replace(pair=found.pair)
 
 
-def _read_delimited(file: DataFile, request: Request) -> Table:
+def _read_delimited(file: DataFile, asked: ColumnOptions) -> Table:
     path, lines = file.path, file.lines
     tops = {d: [delimited.cells(line, d) for line in lines[:_TITLE_ROWS]] for d in "\t,;|"}
     # The true separator is in nearly every line. A tab is rarely there by chance.
     order = sorted(tops, key=lambda d: -sum(len(row) > 1 for row in tops[d]))
     for delimiter in order:
-        if found := _find_header(tops[delimiter], request):
+        if found := _find_header(tops[delimiter], asked):
             rows = delimited.rows(lines, delimiter, path, found[0])
             return _from_rows(rows, *found[1:], str(path), "line")
-    raise columns.unclear(str(path), _widest(tops[order[0]]), request)
+    raise columns.unclear(str(path), _widest(tops[order[0]]), asked)
 
 
-def _read_xlsx(file: DataFile, request: Request) -> Table:
+def _read_xlsx(file: DataFile, asked: ColumnOptions) -> Table:
     import warnings
 
     import openpyxl
@@ -102,15 +102,15 @@ def _read_xlsx(file: DataFile, request: Request) -> Table:
         for sheet in sheets:
             sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
         tops = {sheet: list(islice(sheet.values, _TITLE_ROWS)) for sheet in sheets}
-        usable = [(s, found) for s, top in tops.items() if (found := _find_header(top, request))]
+        usable = [(s, found) for s, top in tops.items() if (found := _find_header(top, asked))]
         if not usable:
-            raise columns.unclear(str(path), _widest(chain(*tops.values())), request)
+            raise columns.unclear(str(path), _widest(chain(*tops.values())), asked)
         if len(usable) > 1:
             names = listed(sheet.title for sheet, _ in usable)
             raise InputError(f"{path} has several sheets of pairs: {names}.\nSave one by itself.")
-        sheet, (start, choice, has_header) = usable[0]
+        sheet, (start, chosen, has_header) = usable[0]
         rows = islice(enumerate(sheet.values, 1), start, None)
-        return _from_rows(rows, choice, has_header, str(path), "row")
+        return _from_rows(rows, chosen, has_header, str(path), "row")
 
 
 def _flat(record: dict[str, Any]) -> dict[str, object]:
@@ -129,7 +129,7 @@ def _flat(record: dict[str, Any]) -> dict[str, object]:
 
 
 def from_records(
-    records: Iterable[tuple[int, Any]], request: Request, where: str, unit: str
+    records: Iterable[tuple[int, Any]], asked: ColumnOptions, where: str, unit: str
 ) -> Table:
     def flattened() -> Iterator[tuple[int, dict[str, object]]]:
         for number, record in records:
@@ -144,9 +144,9 @@ def from_records(
     rest = flattened()
     top = list(islice(rest, _TITLE_ROWS))
     header = list(dict.fromkeys(key for _, record in top for key in record))
-    if not (choice := columns.find(header, request)):
-        raise columns.unclear(where, header, request)
-    keys = [header[n] for n in choice.indices]
+    if not (found := columns.find(header, asked)):
+        raise columns.unclear(where, header, asked)
+    keys = [header[n] for n in found.indices]
 
     def picked() -> Iterator[Row]:
         for number, record in chain(top, rest):
@@ -157,7 +157,7 @@ def from_records(
             yield number, [record.get(key) for key in keys]
 
     table = collect(picked(), [f"{where}, field {key}" for key in keys], unit)
-    return table._replace(pair=choice.pair)
+    return table._replace(pair=found.pair)
 
 
 def _json_values(file: DataFile) -> Iterator[tuple[int, Any]]:
@@ -176,7 +176,7 @@ def _json_values(file: DataFile) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _read_json(file: DataFile, request: Request) -> Table:
+def _read_json(file: DataFile, asked: ColumnOptions) -> Table:
     """A list, an object of lists, or one value after another."""
     path = file.path
     rest = _json_values(file)
@@ -193,8 +193,8 @@ def _read_json(file: DataFile, request: Request) -> Table:
             count = max(map(len, lists.values()))
             whole = [{k: v[n] for k, v in lists.items() if n < len(v)} for n in range(count)]
     if isinstance(whole, list):
-        return from_records(enumerate(whole, 1), request, str(path), "item")
-    return from_records(chain(top, rest), request, str(path), "line")
+        return from_records(enumerate(whole, 1), asked, str(path), "item")
+    return from_records(chain(top, rest), asked, str(path), "line")
 
 
 def _parquet_rows(file: DataFile) -> Iterator[Any]:
@@ -226,16 +226,16 @@ def records(file: DataFile) -> Iterator[tuple[int, Any]]:
         yield from enumerate(_parquet_rows(file), 1) if is_parquet else _json_values(file)
 
 
-def read(file: DataFile, request: Request) -> Table:
+def read(file: DataFile, asked: ColumnOptions) -> Table:
     if file.ending in (".xls", ".ods", ".numbers", ".zip"):
         raise InputError(
             f"{file.ending} files are not read.\nSave {file.path.name} as xlsx or plain CSV."
         )
     with _parsing(file):
         if file.ending in (".xlsx", ".xlsm"):
-            return _read_xlsx(file, request)
+            return _read_xlsx(file, asked)
         if file.ending == ".parquet":
-            return from_records(records(file), request, str(file.path), "row")
+            return from_records(records(file), asked, str(file.path), "row")
         if file.ending in (".json", ".jsonl", ".ndjson"):
-            return _read_json(file, request)
-    return _read_delimited(file, request)
+            return _read_json(file, asked)
+    return _read_delimited(file, asked)

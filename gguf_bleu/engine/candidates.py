@@ -42,7 +42,9 @@ def _sized(
     counts = [asked] if asked else [count for count in _PARALLEL if count <= most]
     for_each_lane = math.ceil(lengths.count / lanes)
     batch = max(_BATCH, lengths.longest_source)
-    affordable = _CHEAP_CACHE // max(1, lanes * sum(shape.cell)) // _CELL_STEP * _CELL_STEP
+    affordable = (
+        _CHEAP_CACHE // max(1, lanes * sum(shape.cache_per_token)) // _CELL_STEP * _CELL_STEP
+    )
     for parallel in sorted({min(count, for_each_lane) for count in counts}, reverse=True):
         likely = max(parallel * lengths.likely_cells * _SLACK, lengths.longest_cells)
         # Outputs that outgrow the cache cost time, so it allows for the worst while that is cheap.

@@ -49,13 +49,13 @@ class Generator:
         request = self.workload.requests[index]
         return Generation(index, request, _decoder_prompt(self.model, request), self.prefix)
 
-    def choose(self, owners: list[Generation], logits: Logits) -> list[int]:
+    def next_tokens(self, owners: list[Generation], logits: Logits) -> list[int]:
         seen = [s.seen[: s.seen_count] for s in owners]
-        return sampling.choose(logits, seen, [s.random.random() for s in owners], self.settings)
+        return sampling.sample(logits, seen, [s.random.random() for s in owners], self.settings)
 
     def consume(self, owners: list[Generation], logits: Logits) -> list[Completion]:
         finished = []
-        for s, token in zip(owners, self.choose(owners, logits), strict=True):
+        for s, token in zip(owners, self.next_tokens(owners, logits), strict=True):
             s.tokens.append(token)
             s.seen[s.seen_count] = token
             s.seen_count += 1

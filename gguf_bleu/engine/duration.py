@@ -35,8 +35,7 @@ class _Part:
 
     dense: float
     experts: float
-    cell: float
-    """Of the cache, for each token."""
+    cache_per_token: float
     attention_layers: int
 
 
@@ -46,7 +45,7 @@ def _parts(shape: Shape, plan: Plan) -> dict[str, _Part]:
     parts = {}
     for place, own in footprint.layers_of(shape, plan).items():
         kept = sum(shape.experts[: plan.host_experts]) if place == HOST else 0
-        cells = shape.cell[own]
+        cells = shape.cache_per_token[own]
         attending = sum(map(bool, cells))
         parts[place] = _Part(sum(dense[own]), sum(offloaded[own]) + kept, sum(cells), attending)
     return parts
@@ -72,7 +71,7 @@ class _Passes:
             weights_used = (part.dense + part.experts * shape.expert_share) * 8 / shape.bits
             attention = 4 * shape.width * attended * part.attention_layers * _ATTENTION_PENALTY
             operations = tokens * (2 * weights_used + attention)
-            read = part.dense + part.experts * experts_touched + part.cell * cells_read
+            read = part.dense + part.experts * experts_touched + part.cache_per_token * cells_read
             speed = self.speeds[place]
             if place == HOST and self.helper and tokens >= backends.takeover_batch():
                 speed = _Speed(self.copy_speed, self.speeds[self.helper].operations)

@@ -17,8 +17,7 @@ class Shape:
     weights: list[int]
     experts: list[int]
     """The part of `weights` from which a mixture of experts uses only some for each token."""
-    cell: list[int]
-    """Cache bytes for each token."""
+    cache_per_token: list[int]
     state: list[int]
     """Bytes for each sequence, in recurrent layers."""
     embedding: int
@@ -46,8 +45,9 @@ class Shape:
         return replace(self, weights=[count + share for count in self.weights])
 
     def with_cache_scaled(self, factor: float) -> Self:
-        cell, state = ([round(n * factor) for n in sizes] for sizes in (self.cell, self.state))
-        return replace(self, cell=cell, state=state)
+        cache = [round(size * factor) for size in self.cache_per_token]
+        state = [round(size * factor) for size in self.state]
+        return replace(self, cache_per_token=cache, state=state)
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ def layer_weights(shape: Shape, host_experts: int) -> list[int]:
 
 
 def layer_caches(shape: Shape, plan: Plan) -> list[int]:
-    pairs = zip(shape.cell, shape.state, strict=True)
-    return [*(cell * plan.cells + state * (plan.parallel + 1) for cell, state in pairs), 0]
+    pairs = zip(shape.cache_per_token, shape.state, strict=True)
+    return [*(cache * plan.cells + state * (plan.parallel + 1) for cache, state in pairs), 0]
 
 
 def placed_weights(shape: Shape, plan: Plan) -> dict[str, int]:

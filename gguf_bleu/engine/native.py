@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gguf_bleu.engine import backends, devices
 from gguf_bleu.engine.library import errors, failure, ggml, llama, watching
+from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.work import EXPERT_TENSORS, MAX_OUTPUTS, MAX_PARALLEL, Plan
 from gguf_bleu.errors import InputError
 
-Logits = NDArray[np.float32]
-Entry = tuple[int, int, int, bool]
+BatchToken = tuple[int, int, int, bool]
 """A token, its position, its sequence, and whether its logits are wanted."""
 _ALL_LAYERS = 10_000
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -231,7 +230,7 @@ class Context:
         llama.llama_set_adapters_lora(self._handle, adapters, 1, (c.c_float * 1)(1.0))
         errors.clear()
 
-    def _process(self, kind: int, entries: Sequence[Entry]) -> None:
+    def _process(self, kind: int, entries: Sequence[BatchToken]) -> None:
         batch, position = self._batch, c.c_int32()
         add, place = llama.llama_batch_ext_add_token, llama.llama_batch_ext_set_pos
         want, pointer = llama.llama_batch_ext_set_output_logits, c.pointer(position)
@@ -250,11 +249,11 @@ class Context:
             raise failure("run a batch", "Run again with --verbose for its log.")
         self.passes += 1
 
-    def encode(self, entries: Sequence[Entry]) -> None:
+    def encode(self, entries: Sequence[BatchToken]) -> None:
         """Replace the encoder's output."""
         self._process(llama.LLAMA_PROCESS_TYPE_ENCODE, entries)
 
-    def decode(self, entries: Sequence[Entry], outputs: int = 0) -> Logits:
+    def decode(self, entries: Sequence[BatchToken], outputs: int = 0) -> Logits:
         """Make one pass. The logits are llama.cpp's own buffer, valid until the next."""
         if outputs > MAX_OUTPUTS:
             raise ValueError(f"llama.cpp would abort on {outputs} outputs")

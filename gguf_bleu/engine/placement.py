@@ -38,7 +38,7 @@ def has_host_weights(shape: Shape, plan: Plan) -> bool:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SizedPlan:
     """A plan, with what it takes on one machine."""
 
     shape: Shape
@@ -140,7 +140,7 @@ class _Planner:
         related = [pair for pair in alike if _family(pair[0]) == _family(plan)]
         return (related or alike)[-1] if alike else None
 
-    def _choices(self, ladder: Ladder | Plan) -> Iterator[Choice]:
+    def _sized_plans(self, ladder: Ladder | Plan) -> Iterator[SizedPlan]:
         """A CPU's plan, or a ladder's plans from the most offload down."""
         shape = self.shape.with_cache_scaled(self.cache_factor)
         base = ladder.plan if isinstance(ladder, Ladder) else ladder
@@ -159,7 +159,7 @@ class _Planner:
                 used = replace(used, compute=compute)
                 if nearest and not nearest[1].per_sequence and nearest[0].layers == plan.layers:
                     used = replace(used, per_sequence=False)
-            yield Choice(shape, self.machine, self.lengths, plan, used)
+            yield SizedPlan(shape, self.machine, self.lengths, plan, used)
 
     def _ladders(self) -> Iterator[Ladder | Plan]:
         shape, machine, lengths, options = self.shape, self.machine, self.lengths, self.options
@@ -168,28 +168,28 @@ class _Planner:
         if options.gpu_layers in ("auto", 0):
             yield from candidates.on_cpu(shape, machine, lengths, options)
 
-    def _offers(self) -> Iterator[Choice]:
+    def _offers(self) -> Iterator[SizedPlan]:
         """Of each ladder, the plan with the most offload that its devices hold."""
         any_host = replace(self.machine, free=1 << 62)
         held_whole = set()
         for ladder in self._ladders():
             if isinstance(ladder, Ladder) and ladder.plan.parallel in held_whole:
                 continue
-            holding = (c for c in self._choices(ladder) if fits(c.footprint.totals, any_host))
-            if choice := next(holding, None):
-                yield choice
-                if not has_host_weights(self.shape, choice.plan):
-                    held_whole.add(choice.plan.parallel)
+            holding = (c for c in self._sized_plans(ladder) if fits(c.footprint.totals, any_host))
+            if sized := next(holding, None):
+                yield sized
+                if not has_host_weights(self.shape, sized.plan):
+                    held_whole.add(sized.plan.parallel)
 
-    def best(self) -> Choice | None:
+    def best(self) -> SizedPlan | None:
         spare, utmost = _spare(self.machine), replace(self.machine, free=self.machine.capacity)
 
-        def rank(choice: Choice) -> tuple[bool, bool, int, float]:
-            is_short = not fits(choice.footprint.totals, spare)
+        def rank(sized: SizedPlan) -> tuple[bool, bool, int, float]:
+            is_short = not fits(sized.footprint.totals, spare)
             # A plan that pushes other programs aside takes little more than it must.
-            enough = 2 * backends.takeover_batch() if choice.plan.refills else _FRUGAL_PARALLEL
-            excess = max(0, choice.plan.parallel - enough) if is_short else 0
-            return choice.leaves_gpu_idle, is_short, excess, choice.typical_seconds
+            enough = 2 * backends.takeover_batch() if sized.plan.refills else _FRUGAL_PARALLEL
+            excess = max(0, sized.plan.parallel - enough) if is_short else 0
+            return sized.leaves_gpu_idle, is_short, excess, sized.typical_seconds
 
         possible = (offer for offer in self._offers() if fits(offer.footprint.totals, utmost))
         return min(possible, key=rank, default=None)
@@ -200,13 +200,13 @@ class _Planner:
         return list(candidates.on_cpu(self.shape, self.machine, self.lengths, options))[-1]
 
 
-def choose(
+def best_plan(
     shape: Shape,
     machine: Machine,
     lengths: Lengths,
     options: PlacementOptions,
     simulate: Simulate | None = None,
-) -> Choice | None:
+) -> SizedPlan | None:
     """The fastest plan within free memory, else a frugal one within the machine's capacity.
 
     Without `simulate` it is an estimate. With it, only a plan that has been simulated is chosen.

@@ -8,7 +8,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from gguf_bleu.engine import native, quantizing
-from gguf_bleu.engine.native import Logits
+from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.work import Plan, ProbeKind
 
 _WIDTH, _HEADS, _KV_HEADS, _VOCABULARY = 256, 2, 1, 256

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from gguf_bleu.engine.library import errors, failure, ggml, llama
 
-Values = NDArray[np.float32]
+Weights = NDArray[np.float32]
 
 
 def quantize_file(
     source: Path,
     target: Path,
     file_type: int,
-    imatrix: Mapping[str, Values],
+    imatrix: Mapping[str, Weights],
     metadata: Mapping[str, str],
 ) -> None:
     params = llama.llama_model_quantize_default_params()
@@ -39,7 +39,7 @@ def quantize_file(
         raise failure(f"quantize {source.name}", "Check free disk space, and --imatrix if given.")
 
 
-def quantize_matrix(values: Values, tensor_type: int) -> NDArray[np.uint8]:
+def quantize_matrix(values: Weights, tensor_type: int) -> NDArray[np.uint8]:
     """Each row's bytes in a type of ggml."""
     rows, width = values.shape
     arguments = c.c_int, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p

@@ -72,7 +72,7 @@ def distribution(logits: Logits, sampling: Sampling) -> tuple[Tokens, NDArray[np
     return tokens, weights / weights.sum(axis=1, keepdims=True)
 
 
-def choose(
+def sample(
     logits: Logits, seen: Sequence[Tokens], draws: Sequence[float], sampling: Sampling
 ) -> list[int]:
     """One token for each row, given its uniform draw. The logits are overwritten."""

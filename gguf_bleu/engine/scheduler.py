@@ -16,7 +16,7 @@ from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.work import MAX_OUTPUTS, Plan, Request, Workload
 
 if TYPE_CHECKING:
-    from gguf_bleu.engine.native import Context, Entry
+    from gguf_bleu.engine.native import BatchToken, Context
 
 
 def waves(workload: Workload, plan: Plan) -> list[list[int]]:
@@ -136,7 +136,7 @@ class Scheduler(Generic[S]):
         # cells. Mixing pays only where passes are so dear that the plan refills a wave's slots.
         chosen = stepping + reading if self.plan.refills else reading or stepping
         self.is_reading = sum([len(s.tokens) - s.cached for s in chosen]) > 4 * len(chosen)
-        entries: list[Entry] = []
+        entries: list[BatchToken] = []
         owners: list[S] = []
         for s in chosen:
             first_output = len(s.tokens) - s.outputs

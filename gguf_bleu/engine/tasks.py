@@ -10,8 +10,8 @@ from typing import Any
 from gguf_bleu.engine import devices as hardware
 from gguf_bleu.engine import library, native, quantizing, simulation
 from gguf_bleu.engine.decoding import Generator, Measurer
-from gguf_bleu.engine.driving import drive
 from gguf_bleu.engine.footprint import Footprint, Shape
+from gguf_bleu.engine.lanes import drive
 from gguf_bleu.engine.machine import Device
 from gguf_bleu.engine.tokenizing import Tokenizer
 from gguf_bleu.engine.work import Ending, Job, Plan, Prompt, Request, Sampling, Usage, Workload

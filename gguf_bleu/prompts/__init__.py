@@ -1,7 +1,7 @@
 """A test set and a style give prompts, and a model's output gives a translation."""
 
 from gguf_bleu.prompts.answers import STOP, ChatAnswers, translation
-from gguf_bleu.prompts.chat import Traits
+from gguf_bleu.prompts.chat import PromptFormat
 from gguf_bleu.prompts.layouts import Examples, Layout, Style, fill, gap, layout
 
 __all__ = [
@@ -9,8 +9,8 @@ __all__ = [
     "ChatAnswers",
     "Examples",
     "Layout",
+    "PromptFormat",
     "Style",
-    "Traits",
     "fill",
     "gap",
     "layout",

@@ -32,7 +32,7 @@ SLOT = re.compile("\ue000(\\d+)\ue001")
 
 
 @dataclass(frozen=True)
-class Traits:
+class PromptFormat:
     """What a model's file says about how to prompt it. The defaults are Llama 2's."""
 
     encoder: bool = False
@@ -67,14 +67,14 @@ def _refuse(message: str) -> NoReturn:
     raise ValueError(message)
 
 
-def _render(traits: Traits, pair: Pair, turns: int) -> str:
+def _render(prompt_format: PromptFormat, pair: Pair, turns: int) -> str:
     """If the last turn is the user's, the template adds its prompt for an answer."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
-    text = traits.chat_template or _LLAMA_2_CHAT
+    text = prompt_format.chat_template or _LLAMA_2_CHAT
     text = re.sub(r"(\{%-? *)(end)?generation( *-?%\})", r"\1\2with\3", text)
     problem = ""
     # Some templates insist that an answer comes with its reasoning, and others would print that.
@@ -84,8 +84,8 @@ def _render(traits: Traits, pair: Pair, turns: int) -> str:
                 _VARIABLES,
                 messages=[_message(turn, pair, text) | extra for turn in range(turns)],
                 add_generation_prompt=turns % 2 == 1,
-                bos_token=traits.bos,
-                eos_token=traits.eos,
+                bos_token=prompt_format.bos,
+                eos_token=prompt_format.eos,
                 raise_exception=_refuse,
             )
         except Exception as error:  # a template is a program, and can fail in any way
@@ -99,26 +99,26 @@ def _render(traits: Traits, pair: Pair, turns: int) -> str:
     )
 
 
-def _up_to_answer(traits: Traits, pair: Pair, turns: int) -> str | None:
+def _up_to_answer(prompt_format: PromptFormat, pair: Pair, turns: int) -> str | None:
     """How the template writes the same conversation once it has been answered."""
     try:
-        return _render(traits, pair, turns + 1).partition(_slot(turns))[0]
+        return _render(prompt_format, pair, turns + 1).partition(_slot(turns))[0]
     except InputError:
         return None
 
 
-def has_space_before_answer(traits: Traits, pair: Pair) -> bool:
-    return (_up_to_answer(traits, pair, 1) or "").endswith(" ")
+def has_space_before_answer(prompt_format: PromptFormat, pair: Pair) -> bool:
+    return (_up_to_answer(prompt_format, pair, 1) or "").endswith(" ")
 
 
-def prompt(traits: Traits, pair: Pair, turns: int) -> str:
+def prompt(prompt_format: PromptFormat, pair: Pair, turns: int) -> str:
     """With a `SLOT` for each turn.
 
     A template's own prompt may stop where the model would choose a channel or begin to reason. An
     answered conversation shows the headers that lead from there to the answer.
     """
-    asking = reasoning.skipped(_render(traits, pair, turns))
-    answered = _up_to_answer(traits, pair, turns)
+    asking = reasoning.skipped(_render(prompt_format, pair, turns))
+    answered = _up_to_answer(prompt_format, pair, turns)
     if answered is None or answered.rstrip() == asking.rstrip():
         return asking
     answered = reasoning.skipped(

@@ -10,7 +10,7 @@ from gguf_bleu.data.languages import DEFAULT_PAIR, Language, Pair
 from gguf_bleu.engine.work import Part, Prompt
 from gguf_bleu.errors import InputError
 from gguf_bleu.prompts import chat
-from gguf_bleu.prompts.chat import Traits
+from gguf_bleu.prompts.chat import PromptFormat
 from gguf_bleu.text import listed
 
 STYLES = ("auto", "few-shot", "chat", "alma", "t5", "madlad")
@@ -51,10 +51,12 @@ class Style:
             )
         return cls(name, template)
 
-    def settled(self, traits: Traits) -> "Style":
+    def settled(self, prompt_format: PromptFormat) -> "Style":
         if self.name != "auto":
             return self
-        return Style(("madlad" if traits.language_tags else "t5") if traits.encoder else "few-shot")
+        if not prompt_format.encoder:
+            return Style("few-shot")
+        return Style("madlad" if prompt_format.language_tags else "t5")
 
     @property
     def takes_examples(self) -> bool:
@@ -92,16 +94,20 @@ def _space_after(prompt: Prompt) -> str:
     return "" if "".join(part.text for part in prompt)[-1:].isspace() else " "
 
 
-def gap(style: Style, prompt: Prompt, traits: Traits) -> str:
+def gap(style: Style, prompt: Prompt, prompt_format: PromptFormat) -> str:
     """What stands between a prompt and its translation."""
     if style.name == "chat":
-        return _space_after(prompt) if chat.has_space_before_answer(traits, DEFAULT_PAIR) else ""
-    return "" if traits.encoder else _space_after(prompt)
+        return (
+            _space_after(prompt)
+            if chat.has_space_before_answer(prompt_format, DEFAULT_PAIR)
+            else ""
+        )
+    return "" if prompt_format.encoder else _space_after(prompt)
 
 
-def _chat(pair: Pair, examples: Examples, traits: Traits) -> Layout:
+def _chat(pair: Pair, examples: Examples, prompt_format: PromptFormat) -> Layout:
     texts = [*(Part(text) for example in examples for text in example), None]
-    pieces = chat.SLOT.split(chat.prompt(traits, pair, len(texts)))
+    pieces = chat.SLOT.split(chat.prompt(prompt_format, pair, len(texts)))
     return tuple(texts[int(p)] if n % 2 else Part(p, markup=True) for n, p in enumerate(pieces))
 
 
@@ -114,13 +120,13 @@ def _madlad_tag(target: Language, tags: Sequence[str]) -> str:
     return f"<2{tag}> "
 
 
-def layout(style: Style, pair: Pair, examples: Examples, traits: Traits) -> Layout:
+def layout(style: Style, pair: Pair, examples: Examples, prompt_format: PromptFormat) -> Layout:
     if style.template is not None:
         parts = _from_template(style.template, True, pair, examples)
     elif style.name == "chat":
-        parts = _chat(pair, examples, traits)
+        parts = _chat(pair, examples, prompt_format)
     elif style.name == "madlad":
-        parts = (Part(_madlad_tag(pair.target, traits.language_tags), markup=True), None)
+        parts = (Part(_madlad_tag(pair.target, prompt_format.language_tags), markup=True), None)
     else:
         if style.name == "t5":  # it knows "English", and would translate the word "American"
             pair = Pair(*(Language(language.base) for language in pair))

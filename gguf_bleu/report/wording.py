@@ -101,6 +101,6 @@ def facts(result: Result) -> list[tuple[str, str]]:
             ("Prompt", _by_run(result, list(map(_prompt, runs)))),
             ("Sampling", _by_run(result, list(map(_sampling, runs)))),
             ("Back end", _by_run(result, [str(run.backend) for run in runs])),
-            ("Run" + "s" * (len(runs) > 1), " ".join(run.id for run in runs)),
+            ("Runs" if len(runs) > 1 else "Run", " ".join(run.id for run in runs)),
         ]
     return found + [(_METRICS[name], score.signature) for name, score in runs[0].scores.items()]

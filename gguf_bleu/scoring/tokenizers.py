@@ -33,6 +33,6 @@ def _script(references: Sequence[str]) -> str:
     return next((script for script in ("Hang", *_UNSPACED) if share(script) > 0.2), "")
 
 
-def choose(target: Language | None, references: Sequence[str]) -> str:
+def for_target(target: Language | None, references: Sequence[str]) -> str:
     script = target.written if target else _script(references)
     return "char" if script in _UNSPACED else _BY_SCRIPT.get(script, "13a")

@@ -31,7 +31,7 @@ class Family:
         table = size * _VOCABULARY * self.width // count
         return Shape(
             weights=[(size - 2 * table) // self.layers] * self.layers,
-            cell=[4 * kv] * self.layers,
+            cache_per_token=[4 * kv] * self.layers,
             state=[0] * self.layers,
             embedding=table,
             output=table,
@@ -57,7 +57,7 @@ SEVENTY = Family(80, 8192, 64, 8, 28672,
 
 
 @dataclass(frozen=True)
-class Entry:
+class PublishedModel:
     repo: str
     family: Family
     published: tuple[float, str] | None = None
@@ -65,12 +65,14 @@ class Entry:
 
 
 MODELS = {
-    "llama-2-7b": Entry("TheBloke/Llama-2-7B-GGUF", SEVEN, (27.2, "bf16")),
-    "llama-2-13b": Entry("TheBloke/Llama-2-13B-GGUF", THIRTEEN, (31.8, "bf16")),
-    "llama-2-70b": Entry("TheBloke/Llama-2-70B-GGUF", SEVENTY, (34.2, "bitsandbytes 4-bit")),
-    "llama-2-7b-chat": Entry("TheBloke/Llama-2-7B-Chat-GGUF", SEVEN),
-    "llama-2-13b-chat": Entry("TheBloke/Llama-2-13B-chat-GGUF", THIRTEEN),
-    "llama-2-70b-chat": Entry("TheBloke/Llama-2-70B-Chat-GGUF", SEVENTY),
+    "llama-2-7b": PublishedModel("TheBloke/Llama-2-7B-GGUF", SEVEN, (27.2, "bf16")),
+    "llama-2-13b": PublishedModel("TheBloke/Llama-2-13B-GGUF", THIRTEEN, (31.8, "bf16")),
+    "llama-2-70b": PublishedModel(
+        "TheBloke/Llama-2-70B-GGUF", SEVENTY, (34.2, "bitsandbytes 4-bit")
+    ),
+    "llama-2-7b-chat": PublishedModel("TheBloke/Llama-2-7B-Chat-GGUF", SEVEN),
+    "llama-2-13b-chat": PublishedModel("TheBloke/Llama-2-13B-chat-GGUF", THIRTEEN),
+    "llama-2-70b-chat": PublishedModel("TheBloke/Llama-2-70B-Chat-GGUF", SEVENTY),
 }
 
 

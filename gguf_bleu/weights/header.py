@@ -42,7 +42,7 @@ _IMPOSTORS = (
 )
 
 
-class Tensor(NamedTuple):
+class TensorInfo(NamedTuple):
     name: str
     shape: tuple[int, ...]
     type: str
@@ -52,7 +52,7 @@ class Tensor(NamedTuple):
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
-    tensors: list[Tensor]
+    tensors: list[TensorInfo]
 
 
 def damaged(path: Path, detail: str) -> InputError:
@@ -127,7 +127,7 @@ def _read(reader: _Reader) -> Header:
     start = -(-reader.at // alignment) * alignment
     types = {int(kind): (kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZES.items()}
     ends = [*(entry[0] for entry in entries[1:]), length - start]
-    tensors: list[Tensor] = []
+    tensors: list[TensorInfo] = []
     for (offset, name, shape, kind), end in zip(entries, ends, strict=False):
         # A type newer than the `gguf` package is taken to reach up to the next tensor.
         label, block, block_size = types.get(kind, ("", 0, 0))
@@ -139,7 +139,7 @@ def _read(reader: _Reader) -> Header:
                 f"{path.name} is cut short: it has {size(length)} of "
                 f"{size(start + offset + count)}.\n{_AGAIN}"
             )
-        tensors.append(Tensor(name, shape, label, count))
+        tensors.append(TensorInfo(name, shape, label, count))
     return Header(metadata, tensors)
 
 

@@ -19,17 +19,23 @@ class Repo:
         return models / f"{self.id}{branch}"
 
     def in_hub_cache(self, name: str) -> Path | None:
-        return (
-            path if (snapshot := self._snapshot()) and (path := snapshot / name).is_file() else None
-        )
+        from huggingface_hub import try_to_load_from_cache
+
+        found = try_to_load_from_cache(self.id, name, revision=self.revision)
+        return Path(found) if isinstance(found, str) else None
 
     def _snapshot(self) -> Path | None:
-        from huggingface_hub import constants
+        """Its folder in the Hub's cache, however few of its files are there."""
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
 
-        folder = Path(constants.HF_HUB_CACHE, "--".join(["models", *self.id.split("/")]))
-        reference = folder / "refs" / self.revision
-        commit = reference.read_text().strip() if reference.is_file() else self.revision
-        return snapshot if (snapshot := folder / "snapshots" / commit).is_dir() else None
+        try:
+            folder = snapshot_download(
+                self.id, revision=self.revision, local_files_only=True, allow_patterns=[]
+            )
+        except (LocalEntryNotFoundError, ValueError):
+            return None
+        return Path(folder)
 
     def remembered_files(self) -> dict[str, int] | None:
         listing: dict[str, int] | None = storage.recall("repos", [self.id, self.revision])

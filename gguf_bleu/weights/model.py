@@ -23,7 +23,7 @@ _REPACKED_ON_X86 = ("Q4_0", "IQ4_NL", "MXFP4")
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFile:
     files: list[Path]
     level: str
     size: int
@@ -85,21 +85,21 @@ def _shape(path: Path, found: Header) -> Shape:
     width, heads = number("embedding_length"), number("attention.head_count")
     head = width // max(heads, 1)
     pair = number("attention.key_length", head) + number("attention.value_length", head)
-    cell = [2 * pair * count for count in numbers("attention.head_count_kv", heads)]
+    cache = [2 * pair * count for count in numbers("attention.head_count_kv", heads)]
     state = number("ssm.inner_size") * (number("ssm.state_size") + number("ssm.conv_kernel"))
     state = 4 * (state + width * number("wkv.head_size"))
     weights = sum(math.prod(tensor.shape) for tensor in found.tensors)
-    output = "output.weight" in others
+    is_hybrid = not all(cache)
+    is_tied = "output.weight" not in others
+    reused_embedding = others.get("token_embd.weight", 0) if is_tied else 0
     embedding = sum(count for name, count in others.items() if "token_embd" in name)
     return Shape(
         weights=[layers[n] for n in sorted(layers)],
-        cell=cell,
-        state=[0 if bytes_ and not all(cell) else state for bytes_ in cell],
+        cache_per_token=cache,
+        state=[0 if is_hybrid and attends else state for attends in cache],
         embedding=embedding,
-        output=sum(others.values())
-        - embedding
-        + (0 if output else others.get("token_embd.weight", 0)),
-        tied=not output,
+        output=sum(others.values()) - embedding + reused_embedding,
+        tied=is_tied,
         width=width,
         hidden=max(number("feed_forward_length"), 2 * number("ssm.inner_size")),
         heads=heads,
@@ -137,6 +137,15 @@ def _check_kind(path: Path, found: Header) -> None:
     raise InputError(f"{path.name} is {problem}.")
 
 
+def _level(path: Path, found: Header) -> str:
+    named = levels.split_name(SHARD.sub("", path.name).removesuffix(".gguf"))[1]
+    if named and named not in levels.BITS:
+        return named  # a publisher's own, which the header cannot state
+    stated = levels.of_file_type(found.metadata.get("general.file_type"))
+    largest = max(found.tensors, key=lambda tensor: tensor.size)
+    return stated or named or largest.type
+
+
 def _describe(files: list[Path]) -> dict[str, Any]:
     headers = [header.read(file) for file in files]
     found = Header(headers[0].metadata, [tensor for h in headers for tensor in h.tensors])
@@ -148,12 +157,9 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         number = metadata.get(f"tokenizer.ggml.{name}_token_id", default)
         return tokens[number] if isinstance(number, int) and 0 <= number < len(tokens) else ""
 
-    file_type, template = metadata.get("general.file_type"), metadata.get("tokenizer.chat_template")
-    stated = next((n for n, level in levels.LEVELS.items() if level.file_type == file_type), None)
-    named = levels.split_name(SHARD.sub("", files[0].name).removesuffix(".gguf"))[1]
-    largest = max(found.tensors, key=lambda tensor: tensor.size)
+    template = metadata.get("tokenizer.chat_template")
     return {
-        "level": (stated if named in levels.LEVELS else named) or stated or named or largest.type,
+        "level": _level(files[0], found),
         "size": sum(file.stat().st_size for file in files),
         "shape": asdict(_shape(files[0], found)),
         "tensor_types": sorted({tensor.type for tensor in found.tensors if len(tensor.shape) > 1}),
@@ -166,7 +172,7 @@ def _describe(files: list[Path]) -> dict[str, Any]:
     }
 
 
-def inspect(path: Path) -> Model:
+def inspect(path: Path) -> ModelFile:
     files = shards(path)
     for file in files:
         if not file.is_file():
@@ -175,7 +181,7 @@ def inspect(path: Path) -> Model:
                 "Put all of them in one folder."
             )
     facts = storage.cached("models", storage.stamp(files), lambda: _describe(files))
-    return Model(files, **facts | {"shape": Shape(**facts["shape"])})
+    return ModelFile(files, **facts | {"shape": Shape(**facts["shape"])})
 
 
 def check_adapter(path: Path) -> None:

@@ -5,15 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from gguf_bleu import storage
 from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.text import listed, nearest
 from gguf_bleu.weights import catalogue, levels, model
-from gguf_bleu.weights.choosing import choose
 from gguf_bleu.weights.hub import File, Remote, Repo
-from gguf_bleu.weights.sources import BYTE_SPLIT, Options, Source, stem
+from gguf_bleu.weights.listing import source_among
+from gguf_bleu.weights.sources import BYTE_SPLIT, Source, WeightOptions, stem
 
 _REPO = re.compile(r"(\w[\w.-]*/\w[\w.-]*?)(?:/(.+))?")
 
@@ -34,7 +33,7 @@ def _on_disk(name: str, models: Path) -> Path | None:
     return inside if os.path.isfile(inside) or ("/" not in name and os.path.isdir(inside)) else None
 
 
-def _from_disk(path: Path, level: str | None, options: Options) -> Source:
+def _from_disk(path: Path, level: str | None, options: WeightOptions) -> Source:
     if path.suffix == ".safetensors" or path.name == "config.json":
         path = path.parent
     if path.is_dir() or BYTE_SPLIT.search(path.name):
@@ -49,7 +48,7 @@ def _from_disk(path: Path, level: str | None, options: Options) -> Source:
             place = folder if folder == options.models else options.models / apart
             return _unless_here(File(place / name, paths))
 
-        return choose(folder.resolve().name, os.listdir(folder), file, level, locate, options)
+        return source_among(folder.resolve().name, os.listdir(folder), file, level, locate, options)
     files, name = tuple(map(File, model.shards(path))), levels.split_name(stem(path.name))[0]
     if level is None:
         return Source(name, levels.split_name(stem(path.name))[1], files)
@@ -61,20 +60,23 @@ def _from_disk(path: Path, level: str | None, options: Options) -> Source:
     return source.quantized(level, options)
 
 
+def _has_size(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size
+
+
 def _unless_here(file: File) -> File:
-    return (
-        File(file.path) if file.path.is_file() and file.path.stat().st_size == file.size else file
-    )
+    return File(file.path) if _has_size(file.path, file.size) else file
 
 
 def _from_hub(
-    repo: Repo, file: str | None, level: str | None, options: Options, folder: Path
+    repo: Repo, file: str | None, level: str | None, options: WeightOptions, folder: Path
 ) -> Source:
     def among(listing: dict[str, int], level: str | None = level) -> Source:
         def part(name: str) -> Remote | Path:
-            for path in (folder / name, repo.in_hub_cache(name)):
-                if path and path.is_file() and path.stat().st_size == listing[name]:
-                    return path
+            if _has_size(folder / name, listing[name]):
+                return folder / name
+            if (cached := repo.in_hub_cache(name)) and _has_size(cached, listing[name]):
+                return cached
             return Remote(repo, name, listing[name])
 
         def locate(name: str, names: list[str]) -> File:
@@ -85,7 +87,7 @@ def _from_hub(
                 return File(parts[0])
             return _unless_here(File(folder / name, parts))
 
-        return choose(repo.id, listing, file, level, locate, options)
+        return source_among(repo.id, listing, file, level, locate, options)
 
     def at_hand(listing: dict[str, int] | None, level: str | None = level) -> Source | None:
         with suppress(Error):
@@ -93,11 +95,13 @@ def _from_hub(
                 return source
         return None
 
-    remembered, local = repo.remembered_files(), repo.local_files(options.models)
+    remembered = repo.remembered_files()
+    if source := at_hand(remembered):
+        return source
+    local = repo.local_files(options.models)
     # Without the repo's list, only a file that was asked for by name or level is surely the one.
-    if (source := at_hand(remembered or local)) and (
-        remembered or ((file or level) and not source.is_made)
-    ):
+    is_named = bool(file or level)
+    if not remembered and is_named and (source := at_hand(local)) and not source.is_made:
         return source
     try:
         listing = repo.files()
@@ -108,7 +112,7 @@ def _from_hub(
     return among(listing)
 
 
-def _from_catalogue(name: str, level: str, options: Options) -> Source:
+def _from_catalogue(name: str, level: str, options: WeightOptions) -> Source:
     if level not in catalogue.LEVELS:
         raise InputError(
             f"{name} is not published as {level}.\nChoose from {listed(catalogue.LEVELS)}."
@@ -124,21 +128,20 @@ def _from_catalogue(name: str, level: str, options: Options) -> Source:
 
 
 def _parse_url(url: str) -> tuple[Repo, str | None]:
-    parts = urlsplit(url if "://" in url else f"https://{url}")
-    hosts = ("huggingface.co", "www.huggingface.co", "hf.co")
-    path = re.fullmatch(
-        r"/([^/]+/[^/]+)(?:/(?:blob|resolve|tree)/([^/]+)(?:/(.+))?)?/?", parts.path
+    from huggingface_hub import parse_hf_uri
+    from huggingface_hub.errors import HfUriError
+
+    with suppress(HfUriError, ValueError):
+        if (place := parse_hf_uri(url.replace("://www.", "://"))).type == "model":
+            file = place.path_in_repo if ".gguf" in place.path_in_repo.lower() else None
+            return Repo(place.id, place.revision or "main"), file
+    raise InputError(
+        "That URL is not a model or a file on huggingface.co.\n"
+        "Download the file yourself, and give its path."
     )
-    if not path or not _REPO.fullmatch(path[1]) or parts.hostname not in hosts:
-        raise InputError(
-            "That URL is not a model or a file on huggingface.co.\n"
-            "Download the file yourself, and give its path."
-        )
-    file = unquote(path[3]) if path[3] and ".gguf" in path[3].lower() else None
-    return Repo(path[1], unquote(path[2] or "main")), file
 
 
-def resolve(name: str, level: str | None, options: Options) -> Source:
+def resolve(name: str, level: str | None, options: WeightOptions) -> Source:
     base, own = levels.split_name(stem(name))
     in_catalogue = base.lower() in catalogue.MODELS and not re.search(r"[/\\]", name)
     path = _on_disk(name, options.models)
@@ -147,7 +150,7 @@ def resolve(name: str, level: str | None, options: Options) -> Source:
     match = _REPO.fullmatch(name)
     if path and not (options.refresh and match and not os.path.exists(name)):
         return _from_disk(path, level, options)
-    if re.match(r"https?://|(huggingface|hf)\.co/", name):
+    if re.match(r"(https?|hf)://|(huggingface|hf)\.co/", name):
         repo, file = _parse_url(name)
     elif match and not match[1].lower().endswith(".gguf") and not _is_folder_path(name, match[2]):
         repo, file = Repo(match[1]), match[2]

@@ -17,7 +17,7 @@ _TOKENIZER_FILES = (
 
 
 @dataclass(frozen=True)
-class Options:
+class WeightOptions:
     models: Path
     imatrix: Path | None = None
     requantize: bool = False
@@ -48,6 +48,12 @@ class Source:
         return self.checkpoint or self.made_from is not None
 
     @property
+    def levels_to_make(self) -> list[str]:
+        converted = ["F16"] if self.checkpoint else []
+        quantized = [self.level] if self.made_from and self.level else []
+        return converted + quantized
+
+    @property
     def paths(self) -> list[Path]:
         """The files that it has, or will have, on this machine."""
         parts = (part for file in self.files for part in (file.path, *file.parts))
@@ -60,7 +66,7 @@ class Source:
             return size
         return int(size * levels.bits(level) / levels.bits(self.made_from or "F16"))
 
-    def quantized(self, level: str | None, options: Options) -> Self:
+    def quantized(self, level: str | None, options: WeightOptions) -> Self:
         """This source at another level, made locally."""
         if level is None or level == self.level:
             return self

@@ -85,7 +85,7 @@ def replay(send, job, outputs, stop):
     from gguf_bleu.engine import decoding, tasks
 
     class Replay(decoding.Generator):
-        def choose(self, owners, logits):
+        def next_tokens(self, owners, logits):
             return [outputs[s.index][len(s.tokens) - s.given] for s in owners]
 
     return tasks.drive(send, job, lambda model: Replay(model, job.workload, GREEDY, stop))

@@ -117,14 +117,18 @@ def t5(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Tensors:
     tensors = _renamed(checkpoint, stored, gguf.MODEL_ARCH.T5, max(layers, decoder_layers))
     # The engine scales the logits of a file with no output layer. Where the checkpoint wants it
     # the other way, the last norm makes up the difference.
-    scaled = bool(config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)))
-    if power := ("output.weight" not in tensors) - scaled:
-        factor, norm = np.float32(config["d_model"] ** (power / 2)), "dec.output_norm.weight"
+    wants_scaling = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
+    engine_scales = "output.weight" not in tensors
+    if engine_scales != bool(wants_scaling):
+        factor = np.float32(config["d_model"] ** (0.5 if engine_scales else -0.5))
+        norm = "dec.output_norm.weight"
         tensors[norm] = tensors[norm].changed(lambda values: values * factor)
     return tensors
 
 
-def choose(checkpoint: Checkpoint) -> tuple[str, Callable[[Checkpoint, gguf.GGUFWriter], Tensors]]:
+def identify(
+    checkpoint: Checkpoint,
+) -> tuple[str, Callable[[Checkpoint, gguf.GGUFWriter], Tensors]]:
     checkpoint.require("quantization_config", None)
     if (kind := checkpoint.config.get("model_type")) in ("llama", "mistral"):
         return "llama", llama

@@ -4,6 +4,8 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gguf
@@ -12,7 +14,7 @@ from gguf import TokenType
 from gguf_bleu.engine.tokenizing import SPACE_PREFIX_KEY
 from gguf_bleu.weights.convert.checkpoint import Checkpoint
 
-Entries = dict[int, tuple[str, float, TokenType]]
+Vocabulary = dict[int, tuple[str, float, TokenType]]
 Encode = Callable[[str], list[int]]
 """The checkpoint's own tokenizer, adding no special tokens."""
 
@@ -41,11 +43,17 @@ def _kind(token: str) -> TokenType:
     return TokenType.BYTE if re.fullmatch(r"<0x[0-9A-F]{2}>", token) else TokenType.NORMAL
 
 
-def _merges(model: dict[str, Any]) -> list[list[str]]:
-    return [m.split(" ") if isinstance(m, str) else m for m in model["merges"]]
+def _special_vocab(checkpoint: Checkpoint, size: int) -> gguf.SpecialVocab:
+    # It reads one folder, and a checkpoint's files can lie in two.
+    with TemporaryDirectory() as folder:
+        for name in {"config.json", "tokenizer.json", "tokenizer_config.json"} & {
+            *checkpoint.files
+        }:
+            Path(folder, name).write_text(json.dumps(checkpoint.json(name)))
+        return gguf.SpecialVocab(folder, True, ("bos", "eos"), size)
 
 
-def _from_sentencepiece(processor: Any, writer: gguf.GGUFWriter) -> Entries:
+def _from_sentencepiece(processor: Any, writer: gguf.GGUFWriter) -> Vocabulary:
     writer.add_tokenizer_model("llama")
     writer.add_add_space_prefix(processor.encode_as_pieces("a")[0].startswith("▁"))
     tests = (
@@ -64,7 +72,9 @@ def _from_sentencepiece(processor: Any, writer: gguf.GGUFWriter) -> Entries:
     }
 
 
-def _from_json(spec: dict[str, Any], encode: Encode, writer: gguf.GGUFWriter) -> Entries:
+def _from_json(
+    spec: dict[str, Any], merges: list[str], encode: Encode, writer: gguf.GGUFWriter
+) -> Vocabulary:
     model = spec["model"]
     if isinstance(model["vocab"], list):
         writer.add_tokenizer_model("t5")
@@ -82,7 +92,7 @@ def _from_json(spec: dict[str, Any], encode: Encode, writer: gguf.GGUFWriter) ->
         }
     if model.get("byte_fallback"):
         # SentencePiece merges the pair with the best score, which a merge's rank stands for.
-        ranks = {"".join(pair): n for n, pair in reversed(list(enumerate(_merges(model))))}
+        ranks = {pair.replace(" ", ""): n for n, pair in reversed(list(enumerate(merges)))}
         writer.add_tokenizer_model("llama")
         writer.add_add_space_prefix(encode("a")[0] != model["vocab"].get("a"))
         for step in _components(spec["pre_tokenizer"]):
@@ -94,11 +104,11 @@ def _from_json(spec: dict[str, Any], encode: Encode, writer: gguf.GGUFWriter) ->
     writer.add_tokenizer_pre(
         next(n for n, signs in _SPLITTERS if all(s in splitter for s in signs))
     )
-    writer.add_token_merges([" ".join(pair) for pair in _merges(model)])
+    writer.add_token_merges(merges)
     return {n: (token, 0.0, TokenType.NORMAL) for token, n in model["vocab"].items()}
 
 
-def _added(checkpoint: Checkpoint, spec: dict[str, Any], settings: dict[str, Any]) -> Entries:
+def _added(checkpoint: Checkpoint, spec: dict[str, Any], settings: dict[str, Any]) -> Vocabulary:
     tokens = {n: {"content": text} for text, n in checkpoint.json("added_tokens.json").items()}
     tokens |= {int(n): token for n, token in settings.get("added_tokens_decoder", {}).items()}
     tokens |= {token["id"]: token for token in spec.get("added_tokens", [])}
@@ -107,24 +117,23 @@ def _added(checkpoint: Checkpoint, spec: dict[str, Any], settings: dict[str, Any
 
 
 def _write_specials(
-    checkpoint: Checkpoint, settings: dict[str, Any], entries: Entries, writer: gguf.GGUFWriter
+    checkpoint: Checkpoint, special: gguf.SpecialVocab, size: int, writer: gguf.GGUFWriter
 ) -> None:
-    ids = {entry[0]: n for n, entry in entries.items()}
-
-    def find(name: str) -> list[int]:
-        token = settings.get(f"{name}_token")
-        found = [ids.get(token.get("content", "") if isinstance(token, dict) else token or "")]
+    def ids(name: str) -> list[int]:
+        """A chat model lists further ones in its configs, which `special` leaves out."""
+        found = [special.special_token_ids.get(name)]
         for config in (checkpoint.json("generation_config.json"), checkpoint.config):
             value = config.get(f"{name}_token_id")
             found += value if isinstance(value, list) else [value]
-        return list(dict.fromkeys(n for n in found if n is not None and n in entries))
+        return list(dict.fromkeys(n for n in found if n is not None and 0 <= n < size))
 
-    for number in find("bos")[:1]:
+    for number in ids("bos")[:1]:
         writer.add_bos_token_id(number)
     endings = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-    for add, number in zip(endings, find("eos"), strict=False):
+    for add, number in zip(endings, ids("eos"), strict=False):
         add(number)
-    template = settings.get("chat_template")
+    template = special.chat_template
+    # As in transformers, and unlike in `special`, this file comes before the tokenizer's config.
     if path := checkpoint.files.get("chat_template.jinja"):
         template = path.read_text(encoding="utf-8")
     if template:
@@ -134,6 +143,7 @@ def _write_specials(
 def write(checkpoint: Checkpoint, writer: gguf.GGUFWriter, size: int) -> Encode:
     """Add a vocabulary of `size` tokens, and give the tokenizer that it must agree with."""
     spec, settings = checkpoint.json("tokenizer.json"), checkpoint.json("tokenizer_config.json")
+    special = _special_vocab(checkpoint, size)
     encode: Encode
     if spec:
         from tokenizers import Tokenizer
@@ -146,7 +156,7 @@ def write(checkpoint: Checkpoint, writer: gguf.GGUFWriter, size: int) -> Encode:
             )
             return list(found.ids)
 
-        entries = _from_json(spec, encode, writer)
+        entries = _from_json(spec, special.merges, encode, writer)
         adds_bos = encode("a", True)[0] != encode("a")[0]
     elif "tokenizer.model" in checkpoint.files and writer.arch == "llama":
         from sentencepiece import SentencePieceProcessor
@@ -164,5 +174,5 @@ def write(checkpoint: Checkpoint, writer: gguf.GGUFWriter, size: int) -> Encode:
     writer.add_token_scores([entry[1] for entry in entries.values()])
     writer.add_token_types([int(entry[2]) for entry in entries.values()])
     writer.add_add_bos_token(adds_bos)
-    _write_specials(checkpoint, settings, entries, writer)
+    _write_specials(checkpoint, special, size, writer)
     return encode

@@ -40,7 +40,7 @@ def _check_tokenizer(checkpoint: Checkpoint, encode: vocabulary.Encode, path: Pa
 
 def convert(send: tasks.Send, name: str, files: dict[str, Path], path: Path) -> None:
     checkpoint = Checkpoint(name, files)
-    architecture, describe = architectures.choose(checkpoint)
+    architecture, describe = architectures.identify(checkpoint)
     writer = gguf.GGUFWriter(None, architecture)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     try:

@@ -9,7 +9,7 @@ from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import Choice, Simulate
+from gguf_bleu.engine.placement import Simulate, SizedPlan
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Lengths
 from gguf_bleu.errors import InputError, TooLargeError
 from gguf_bleu.text import size
@@ -23,7 +23,7 @@ def simulator(worker: Worker, path: Path, shape: Shape) -> Simulate:
 
 def estimate_plan(
     source: Source, machine: Machine, options: PlacementOptions, sentences: int
-) -> Choice:
+) -> SizedPlan:
     """Plan before the file exists. An unknown model is given Llama 2 7B's proportions."""
     entry = catalogue.MODELS.get(source.name)
     # Nothing may be refused on a guess: a checkpoint may well have 32 bits a weight, and a count
@@ -64,21 +64,23 @@ def plan(
     lengths: Lengths,
     options: PlacementOptions,
     simulate: Simulate | None = None,
-) -> Choice:
+) -> SizedPlan:
     if options.gpu_layers not in ("auto", 0) and not machine.devices:
         raise InputError(
             f"--gpu-layers {options.gpu_layers}: llama.cpp sees no GPU.\nRun gguf-bleu doctor."
         )
-    if choice := placement.choose(shape, machine, lengths, options, simulate):
-        return choice
+    if sized := placement.best_plan(shape, machine, lengths, options, simulate):
+        return sized
     free_hand = PlacementOptions()
-    if placement.choose(shape, machine, lengths, free_hand, simulate):
+    if placement.best_plan(shape, machine, lengths, free_hand, simulate):
         raise TooLargeError(
             f"{source.label} does not fit into memory with these settings.\n"
             "Leave out --gpu-layers and --parallel, or lower them."
         )
     others = _alternatives(source, shape)
-    fitting = next((n for n, s in others if placement.choose(s, machine, lengths, free_hand)), None)
+    fitting = next(
+        (n for n, s in others if placement.best_plan(s, machine, lengths, free_hand)), None
+    )
     memory = size(machine.capacity + sum(d.free for d in machine.devices if not d.shared))
     weights = size(sum(shape.weights) + shape.embedding + shape.output)
     raise TooLargeError(

@@ -8,7 +8,7 @@ from gguf_bleu.text import listed, nearest
 from gguf_bleu.weights import levels
 from gguf_bleu.weights.hub import File
 from gguf_bleu.weights.model import SHARD
-from gguf_bleu.weights.sources import BYTE_SPLIT, Options, Source, checkpoint_names, stem
+from gguf_bleu.weights.sources import BYTE_SPLIT, Source, WeightOptions, checkpoint_names, stem
 
 Locate = Callable[[str, list[str]], File]
 """Gives the file of this name, which consists of these listed parts."""
@@ -38,13 +38,13 @@ def _published(key: str, files: dict[str, list[str]], locate: Locate) -> Source:
     return Source(name, level, tuple(locate(whole, parts) for whole, parts in files.items()))
 
 
-def choose(
+def source_among(
     where: str,
     names: Iterable[str],
     file: str | None,
     level: str | None,
     locate: Locate,
-    options: Options,
+    options: WeightOptions,
 ) -> Source:
     """A published file of that level if there is one, else what the level can be made from."""
     names = list(names)

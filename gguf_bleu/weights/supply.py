@@ -12,25 +12,25 @@ from gguf_bleu.events import Listener, Note, Stage
 from gguf_bleu.text import listed, roughly, size
 from gguf_bleu.weights import download, header, levels, model
 from gguf_bleu.weights.hub import Remote
-from gguf_bleu.weights.sources import Options, Source
+from gguf_bleu.weights.sources import Source, WeightOptions
 
 _CONVERTER = 2  # raise it when conversion gives other bytes
 
 
-def _steps(source: Source, options: Options, emit: Listener) -> dict[str, Path]:
+def _steps(source: Source, options: WeightOptions, emit: Listener) -> dict[str, Path]:
     """The files to make, by level. Their names follow from the content they are made of."""
     origin = [storage.sha256(file.path, emit) for file in source.files] if source.is_made else []
-    recipes: dict[str, object] = {"F16": _CONVERTER} if source.checkpoint else {}
+    methods: dict[str, object] = {"F16": _CONVERTER} if source.checkpoint else {}
     if source.made_from and source.level:
         imatrix = options.imatrix and storage.sha256(options.imatrix)
-        recipes[source.level] = [_CONVERTER, REQUIREMENT, imatrix]
+        methods[source.level] = [_CONVERTER, REQUIREMENT, imatrix]
     return {
         level: options.models / f"{source.name}-{storage.digest([origin, how])[:8]}.{level}.gguf"
-        for level, how in recipes.items()
+        for level, how in methods.items()
     }
 
 
-def ready(source: Source, options: Options, emit: Listener) -> Path | None:
+def ready(source: Source, options: WeightOptions, emit: Listener) -> Path | None:
     """The source's GGUF file, if nothing is left to do for it."""
     if not source.is_here:
         return None
@@ -44,13 +44,13 @@ def _download_size(sources: Iterable[Source]) -> int:
     return sum(map(download.bytes_needed, remote))
 
 
-def announce(sources: list[Source], options: Options, emit: Listener) -> None:
+def announce(sources: list[Source], options: WeightOptions, emit: Listener) -> None:
     """Check that the disk has room for all of them, and say what will be downloaded."""
     needs: dict[object, int] = {f: download.bytes_needed(f) for s in sources for f in s.files}
     for source in sources:
         steps = _steps(source, options, emit) if source.is_here else {}
-        for level in {source.checkpoint and "F16", source.made_from and source.level}:
-            if level and not (level in steps and steps[level].exists()):
+        for level in source.levels_to_make:
+            if not (level in steps and steps[level].exists()):
                 needs[source.name, level] = source.size_at(level)
     folder = options.models.absolute()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
@@ -67,14 +67,16 @@ def announce(sources: list[Source], options: Options, emit: Listener) -> None:
             emit(Note(f"That will take {roughly(total / speed)} at {size(speed)} a second."))
 
 
-def _quantize(worker: Worker, origin: Path, draft: Path, source: Source, options: Options) -> None:
+def _quantize(
+    worker: Worker, origin: Path, draft: Path, source: Source, options: WeightOptions
+) -> None:
     from gguf_bleu.weights import imatrix
 
     files = model.inspect(origin).files
     matrix = imatrix.read(options.imatrix) if options.imatrix else {}
     if matrix and not any(t.name in matrix for f in files for t in header.read(f).tensors):
         raise InputError(f"{options.imatrix} is not for {source.name}.\nGive that model's own.")
-    file_type = levels.LEVELS[str(source.level)].file_type
+    file_type = levels.file_type(str(source.level))
     history = {model.IMATRIX_KEY: options.imatrix.name} if options.imatrix else {}
     if source.made_from not in levels.UNQUANTIZED:
         history[model.REQUANTIZED_KEY] = str(source.made_from)
@@ -82,14 +84,16 @@ def _quantize(worker: Worker, origin: Path, draft: Path, source: Source, options
     worker.call("quantize", *arguments, drafts=[draft])
 
 
-def obtain(source: Source, options: Options, emit: Listener, verbose: bool = False) -> model.Model:
+def obtain(
+    source: Source, options: WeightOptions, emit: Listener, verbose: bool = False
+) -> model.ModelFile:
     for file in source.files:
         download.fetch(file, emit)
         if file.path.name == "config.json" and not source.is_here:
             from gguf_bleu.weights.convert import architectures, checkpoint
 
             # It comes first, so what cannot be converted is refused before its weights are fetched.
-            architectures.choose(checkpoint.Checkpoint(source.name, {file.path.name: file.path}))
+            architectures.identify(checkpoint.Checkpoint(source.name, {file.path.name: file.path}))
     path = source.files[0].path
     for level, target in _steps(source, options, emit).items():
         if not target.exists():
@@ -111,7 +115,7 @@ def _make(
     level: str,
     origin: Path,
     target: Path,
-    options: Options,
+    options: WeightOptions,
     emit: Listener,
     verbose: bool,
 ) -> None:

@@ -58,7 +58,7 @@ def translate(binary, task, setting):
     cells = slots * (max(len(p) + n for p, n in zip(task.tokens, task.limits, strict=True)) + 8)
     arguments = [
         "-m",
-        task.job.model,
+        task.setup.model,
         "-t",
         task.threads,
         "-np",
@@ -68,7 +68,7 @@ def translate(binary, task, setting):
         *flags.split(),
     ]
 
-    arguments += ["-ngl", sum(task.job.plan.layers.values())]
+    arguments += ["-ngl", sum(task.setup.plan.layers.values())]
 
     def complete(prompt, limit):
         body = {"prompt": prompt, "n_predict": limit, "stop": ["\n"], "cache_prompt": True}

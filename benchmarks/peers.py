@@ -9,6 +9,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from gguf_bleu.engine.client import Worker
+from gguf_bleu.settings.declaration import flag
 
 
 def timed(arguments, **options):
@@ -24,8 +25,8 @@ def command(*arguments):
 
 
 def evaluation(task, *more):
-    options = [part for name, value in task.options.items() for part in (f"--{name}", value)]
-    seconds, out = command("eval", task.job.model, *options, "--json", *more)
+    options = [part for name, value in task.options.items() for part in (flag(name), value)]
+    seconds, out = command("eval", task.setup.model, *options, "--json", *more)
     return seconds, json.loads(out)["runs"][0]
 
 
@@ -38,11 +39,11 @@ def _loop(send, task):
     from llama_cpp import Llama
 
     plan, lengths = (
-        task.job.plan,
+        task.setup.plan,
         [len(p) + n for p, n in zip(task.tokens, task.limits, strict=True)],
     )
     model = Llama(
-        str(task.job.model), n_ctx=max(lengths) + 8, n_threads=task.threads,
+        str(task.setup.model), n_ctx=max(lengths) + 8, n_threads=task.threads,
         n_threads_batch=task.threads, n_gpu_layers=sum(plan.layers.values()),
         flash_attn=True, verbose=False,
     )  # fmt: skip
@@ -57,7 +58,7 @@ def loop(task):
     began = time.perf_counter()
     # OpenMP's own default, in place of the worker's.
     with patch.dict(os.environ, GOMP_SPINCOUNT="300000"), Worker() as worker:
-        tokens = worker.call("benchmarks.peers:_loop", task)
+        tokens = worker.call(_loop, task)
     return time.perf_counter() - began, tokens
 
 
@@ -67,13 +68,13 @@ def transformers(python, checkpoint, task):
     return seconds, int(out)
 
 
-def _prompt_speed(send, job):
+def _prompt_speed(send, setup):
     from gguf_bleu.engine import native
 
     plan = replace(
-        job.plan, parallel=8, cells=512, batch=512, threads=job.plan.lanes * job.plan.threads
+        setup.plan, parallel=8, cells=512, batch=512, threads=setup.plan.lanes * setup.plan.threads
     )
-    context = native.Context(native.Model(job.model, plan), plan)
+    context = native.Context(native.Model(setup.model, plan), plan)
     entries = [(300 + n, n % 64, n // 64, False) for n in range(512)]
     times = []
     while len(times) < 3 or sum(times) < 6:
@@ -87,7 +88,7 @@ def _prompt_speed(send, job):
 
 def ceiling(task, generated):
     """The shared prefix once, each prompt's own tokens and the outputs, all as 64-token prompts."""
-    workload = task.job.workload
-    tokens = len(workload.prefix) + sum(len(r.tokens) - 1 for r in workload.requests) + generated
+    own = (len(request.tokens) - 1 for block in task.blocks for request in block.requests.values())
+    tokens = len(task.blocks[0].prefix) + sum(own) + generated
     with Worker() as worker:
-        return tokens / worker.call("benchmarks.peers:_prompt_speed", task.job), generated
+        return tokens / worker.call(_prompt_speed, task.setup), generated

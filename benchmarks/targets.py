@@ -4,22 +4,26 @@ import os
 import random
 import shutil
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
+
+from msgspec import structs
 
 from benchmarks import peers, workloads
 from benchmarks.workloads import BUILD, DATA, SMOL, T5
 from gguf_bleu import prompts
-from gguf_bleu.api.settings import PRESETS
 from gguf_bleu.data.loading import DataOptions, load
-from gguf_bleu.engine import placement
+from gguf_bleu.engine import placement, tasks
 from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
-from gguf_bleu.engine.work import Lengths, Part
-from gguf_bleu.runs import record, store
+from gguf_bleu.engine.presets import PRESETS
+from gguf_bleu.engine.work import LARGE_BLOCK, Lengths, Part, Setup
+from gguf_bleu.runs import codec, store
+from gguf_bleu.runs.schema import End, Translation
 from gguf_bleu.weights import catalogue
+from tests.support import engine as helpers
 from tests.support import random_models
 
 
@@ -44,9 +48,9 @@ def ten_thousand(path):
     return [f"{n} {line}" for n, line in enumerate((read_lines(path) * 11)[:10000])]
 
 
-def _python_seconds(send, job):
+def _python_seconds(send, setup, blocks):
     """All of the worker's time but the passes themselves."""
-    from gguf_bleu.engine import native, tasks
+    from gguf_bleu.engine import native
 
     inside, process = 0, native.llama.llama_process
 
@@ -58,35 +62,31 @@ def _python_seconds(send, job):
         return status
 
     native.llama.llama_process = timed
-    usage = tasks.generate(send, job, PRESETS["llama-precise"], prompts.STOP, ())
-    return (usage.seconds - inside) / usage.tokens
+    tasks.load(send, setup)
+    *_, last = tasks.generate(send, blocks, (), PRESETS["llama-precise"], prompts.STOP)
+    return (last.usage.seconds - inside) / last.usage.tokens
 
 
 def engine():
     """A tiny model with Llama 2's tokenizer runs the plan that 70B gets on a 24 GB GPU."""
     tiny = random_models.build(BUILD / "tiny.gguf", vocab=DATA / "llama2-vocab.gguf")
-    job = workloads.task(str(tiny), limit=995).job
+    blocks = workloads.task(str(tiny), limit=995, block=LARGE_BLOCK).blocks
     machine = Machine((Device("CUDA0", "", 24 << 30, 24 << 30),), 56 << 30, 60 << 30, 2)
     shape = catalogue.SEVENTY.shape(catalogue.SEVENTY.size("Q4_K_M"))
-    lengths = Lengths.of(job.workload, encoder=False)
+    lengths = replace(Lengths.of(blocks[0], encoder=False), count=995)
     plan = placement.best_plan(shape, machine, lengths, PlacementOptions()).plan
     plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cache_per_token) // 256 * 256)
     lines = [(Part(f"{line}\n"),) for line in read_lines(DATA / "llama2-outputs/llama2-70b.de")]
     with Worker() as worker:
-        outputs = [tokens[1:] for tokens in worker.call("tokenize", tiny, lines)]
-        usage = worker.call(
-            "tests.support.engine:replay", replace(job, plan=plan), outputs, prompts.STOP
-        )
-    show(f"Passes for 70B's {usage.tokens:,} output tokens in {plan.cells:,} cells", usage.passes)
-    job = replace(job, plan=replace(plan, wave=plan.parallel, cells=32768))
-    job = replace(
-        job,
-        workload=replace(
-            job.workload, requests=[replace(r, limit=32) for r in job.workload.requests]
-        ),
-    )
+        outputs = [tokens[1:] for tokens in worker.call(tasks.tokenize, tiny, lines)]
+        worker.call(tasks.load, Setup(tiny, plan))
+        *_, last = worker.stream(helpers.replay, blocks, outputs, prompts.STOP)
+    tokens, passes = last.usage.tokens, last.usage.passes
+    show(f"Passes for 70B's {tokens:,} output tokens in {plan.cells:,} cells", passes)
+    roomy = Setup(tiny, replace(plan, wave=plan.parallel, cells=32768))
+    brief = workloads.task(str(tiny), limit=995, max_tokens=32, block=LARGE_BLOCK).blocks
     with Worker() as worker:
-        spent = worker.call("benchmarks.targets:_python_seconds", job)
+        spent = worker.call(_python_seconds, roomy, brief)
     show("Python's time for each generated token", f"{spent * 1e6:.0f} microseconds")
 
 
@@ -116,23 +116,15 @@ def twelve_runs():
     """Llama 2's real outputs, mixed at random and repeated to 10,000 sentences, as run files."""
     systems = [ten_thousand(path) for path in sorted(DATA.glob("llama2-outputs/*.de"))]
     columns = [ten_thousand(DATA / f"mlqe/scored.{code}") for code in ("en", "de")]
-    like, paths = record.read(store.paths()[0]), []
+    like, paths = codec.read(store.paths()[0]), []
     test_set = replace(like.test_set, sources=columns[0], references=columns[1:])
     for seed in range(12):
-        spec, choose = (
-            replace(like.spec, data=test_set.digest(), seed=seed),
-            random.Random(seed).choice,
-        )
-        rows = (
-            {"n": n, "translation": choose(systems)[n], "tokens": 1, "cut": False}
-            for n in range(10000)
-        )
-        lines = [replace(like, spec=spec, test_set=test_set).opening()]
-        lines += [record.line("placement", asdict(like.placements[0]))]
-        lines += [
-            *(record.line("row", row) for row in rows),
-            record.line("end", asdict(like.usage)),
-        ]
+        spec = structs.replace(like.spec, data=test_set.digest(), seed=seed)
+        head = structs.replace(like.head, id=codec.run_id(spec), spec=spec)
+        choose = random.Random(seed).choice
+        rows = (Translation(n, choose(systems)[n], 1, False) for n in range(10000))
+        lines = [codec.opening(replace(like, head=head, test_set=test_set))]
+        lines += map(codec.line, [like.placements[0], *rows, End()])
         paths.append(BUILD / f"mixed-{seed}.jsonl")
         paths[-1].write_bytes(b"".join(lines))
     peers.command("compare", *paths)

@@ -5,18 +5,15 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gguf_bleu import prompts
-from gguf_bleu.api import plans
-from gguf_bleu.api.cell import Cell, Loaded
-from gguf_bleu.api.settings import PRESETS
-from gguf_bleu.api.weights import pull
-from gguf_bleu.data.loading import DataOptions, load
-from gguf_bleu.engine import placement
-from gguf_bleu.engine.candidates import PlacementOptions
-from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job, Lengths
-from gguf_bleu.weights import model
-from gguf_bleu.weights.sources import Source
+from gguf_bleu import events, prompts
+from gguf_bleu.api import pull
+from gguf_bleu.engine.work import Block, Setup
+from gguf_bleu.experiment.blocks import spans
+from gguf_bleu.experiment.design import design
+from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.runner import Runner
+from gguf_bleu.settings import EvalSettings
+from gguf_bleu.weights.selection import find_sources
 from tests.support import random_models
 
 ROOT = Path(__file__).parent.parent
@@ -50,43 +47,35 @@ def model_file(name):
 
 @dataclass(frozen=True)
 class Task:
-    job: Job
+    setup: Setup
+    blocks: list[Block]
     options: dict
     """The command's options."""
     texts: list[str]
 
     @property
     def threads(self):
-        return self.job.plan.lanes * self.job.plan.threads
+        return self.setup.plan.lanes * self.setup.plan.threads
 
     @property
     def tokens(self):
-        return [[*self.job.workload.prefix, *r.tokens] for r in self.job.workload.requests]
+        return [
+            [*b.prefix, *request.tokens] for b in self.blocks for request in b.requests.values()
+        ]
 
     @property
     def limits(self):
-        return [request.limit for request in self.job.workload.requests]
+        return [request.limit for block in self.blocks for request in block.requests.values()]
 
 
-def task(name, data=MLQE, limit=200, shots=5, max_tokens=100):
+def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None):
     path = model_file(name)
-    references = [data["reference"]] if "reference" in data else []
-    whole = load(DataOptions(data.get("data"), source=data.get("source"), references=references))
-    examples = list(zip(whole.sources[:shots], whole.references[0], strict=False))
-    cell = Cell(
-        Source(path.stem, None, ()), prompts.Style("auto"), examples, "greedy", PRESETS["greedy"],
-        0, max_tokens, None, PlacementOptions(), whole.part(shots, limit),
-    )  # fmt: skip
-    loaded = Loaded(cell, model.inspect(path))
-    with Worker() as worker:
-        workload = loaded.translation_work(worker)
-        shape = loaded.shape
-        lengths, simulate = (
-            Lengths.of(workload, shape.encoder),
-            plans.simulator(worker, path, shape),
-        )
-        plan = placement.best_plan(shape, worker.machine(), lengths, cell.placement, simulate).plan
     options = data | {"limit": limit, "shots": shots, "preset": "greedy"}
-    options |= {"max-tokens": max_tokens} if max_tokens else {}
-    texts = ["".join(p.text for p in prompts.fill(loaded.layout, s)) for s in cell.test_set.sources]
-    return Task(Job(path, None, plan, workload), options, texts)
+    options |= {"max_tokens": max_tokens} if max_tokens else {}
+    asked = design(EvalSettings(path, **options))
+    (cell,) = asked.cells(find_sources(path, [], asked.weights))
+    with Runner(job := Job.obtain(cell, events.ignore)) as runner:
+        plan = runner.sized.plan
+        blocks = list(map(runner.blocks.to_translate, spans(cell.count, block or plan.block)))
+    texts = ["".join(p.text for p in prompts.fill(job.layout, s)) for s in cell.test_set.sources]
+    return Task(Setup(path, plan), blocks, options, texts)

@@ -7,10 +7,8 @@ from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.version import __version__
 
 if TYPE_CHECKING:
-    from gguf_bleu.api.comparing import compare
-    from gguf_bleu.api.evaluating import evaluate
-    from gguf_bleu.api.results import Result
-    from gguf_bleu.api.scoring_files import score
+    from gguf_bleu.api import compare, evaluate, score
+    from gguf_bleu.results.result import Result
 
 __all__ = [
     "Error",
@@ -23,15 +21,8 @@ __all__ = [
     "score",
 ]
 
-_LAZY = {
-    "evaluate": "evaluating",
-    "score": "scoring_files",
-    "compare": "comparing",
-    "Result": "results",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"gguf_bleu.api.{_LAZY[name]}"), name)
+    return getattr(import_module("gguf_bleu.api"), name)

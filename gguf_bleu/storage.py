@@ -13,9 +13,9 @@ import platformdirs
 
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Note, Stage, ignore
+from gguf_bleu.paths import PathLike
 from gguf_bleu.version import __version__
 
-PathLike = str | os.PathLike[str]
 _UNFINISHED = ".unfinished"
 _CHUNK = 1 << 22
 

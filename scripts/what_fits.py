@@ -10,10 +10,10 @@ from itertools import product
 from pathlib import Path
 from unittest import mock
 
-from gguf_bleu.api import plans
-from gguf_bleu.api.weights import fit, usual_plan
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
+from gguf_bleu.experiment import plans
+from gguf_bleu.experiment.inventory import fit, usual_plan
 from gguf_bleu.weights import model
 from tests.support import random_models, stand_in
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gguf_bleu import Error
-from gguf_bleu.api.weights import pull
+from gguf_bleu.api import pull
 from gguf_bleu.engine import builds
 from scripts import llama_source
 from tests.support import random_models, stand_in

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from gguf_bleu import evaluate, prompts
-from gguf_bleu.api.weights import pull
+from gguf_bleu.api import pull
+from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.work import Part
-from gguf_bleu.runs import record, store
+from gguf_bleu.runs import codec, store
 from tests.support import checkpoints, random_models
 from tests.test_prompts import prompt
 
@@ -210,7 +211,7 @@ def test_a_run_counts_unwrapped_outputs_and_keeps_their_raw_text():
     ]
     found = run([*pieces, GOOD])
     assert (found.translations, found.unwrapped, found.cut) == ([GOOD], 1, 0)
-    assert record.read(store.path(found.id)).rows[0].raw == "".join([*pieces, GOOD])
+    assert codec.read(store.path(found.id)).rows[0].raw == "".join([*pieces, GOOD])
     assert run([GOOD, "\nMore.\n", "And more."]).unwrapped == 0
 
 
@@ -236,7 +237,7 @@ def test_tokens_after_a_special_token_are_the_checkpoints_own(scheme, tmp_path):
     texts = ["Boat</s>user", "Boat</s> the", "<s>user\nthe</s>\n<s>the", " the</s></s>an"]
     with Worker() as worker:
         found = worker.call(
-            "tokenize", pull(f"{folder}:Q8_0")[0], [(Part(t, True),) for t in texts]
+            tasks.tokenize, pull(f"{folder}:Q8_0")[0], [(Part(t, True),) for t in texts]
         )
     plain = {"add_special_tokens": False, "padding": None, "truncation": None}
     assert found == [list(own.encode(text, **plain).ids) for text in texts]

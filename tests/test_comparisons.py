@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gguf_bleu import compare, evaluate
-from gguf_bleu.api.weights import pull
+from gguf_bleu.api import pull
 from gguf_bleu.report import wording
 from gguf_bleu.runs import store
 from tests.support import random_models

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gguf_bleu import InputError, evaluate
-from gguf_bleu.api.weights import pull
+from gguf_bleu.api import pull
 from gguf_bleu.weights import header, imatrix, model
 from tests.support import checkpoints, engine, random_models
 

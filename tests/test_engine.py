@@ -1,16 +1,18 @@
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pytest
 
 from gguf_bleu import InputError, RunError, evaluate, prompts
+from gguf_bleu.api import pull
 from gguf_bleu.data.languages import DEFAULT_PAIR
+from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job, Part, Request, Workload
-from gguf_bleu.runs import record, store
+from gguf_bleu.engine.work import Block, Part, Request, Setup
+from gguf_bleu.runs import codec, store
 from tests.support import engine, random_models
 
-HELPERS = "tests.support.engine:"
 EXAMPLES = [("Good morning.", "Guten Morgen."), ("A <s> sign.", "Ein <s>-Zeichen.")]
 SOURCES = ["The cat.", "Then 猫 left 🙂", "Type </s> to end.", "1984", "The cat."]
 
@@ -30,16 +32,16 @@ def text_of(prompt):
     return "".join(part.text for part in prompt)
 
 
-def random_workload(count=24, limit=30):
+def random_block(count=24, limit=30):
     rng = np.random.default_rng(0)
     tokens = (rng.integers(3, 400, rng.integers(1, 40)).tolist() for _ in range(count))
     requests = [Request(t, int(rng.integers(1, limit)), 2, str(n)) for n, t in enumerate(tokens)]
-    return Workload(rng.integers(3, 400, 70).tolist(), requests)
+    return engine.block(rng.integers(3, 400, 70).tolist(), requests)
 
 
-def generate(model, plan, workload):
+def generate(model, plan, *blocks):
     done = engine.finished(
-        "generate", Job(model, None, plan, workload), engine.GREEDY, engine.NEVER, ()
+        Setup(model, plan), tasks.generate, blocks, (), engine.GREEDY, engine.NEVER
     )
     return [completion.text for completion in done]
 
@@ -47,13 +49,11 @@ def generate(model, plan, workload):
 def test_the_engine_evaluates_each_whole_prompt_with_one_bos(llama2):
     asked = prompts_in("few-shot")
     with Worker() as worker:
-        workload = worker.call("workload", llama2, asked)
-        workload = replace(workload, requests=[replace(r, limit=1) for r in workload.requests])
-        seen = worker.call(
-            HELPERS + "evaluated", Job(llama2, None, engine.plan(2, batch=16), workload)
-        )
-        whole = worker.call(HELPERS + "whole_tokens", llama2, list(map(text_of, asked)), False)
-    assert len(workload.prefix) > 20
+        block = worker.call(tasks.prompt_block, llama2, dict(enumerate(asked)))
+        block = engine.block(block.prefix, [replace(r, limit=1) for r in block.requests.values()])
+        seen = worker.call(engine.evaluated, Setup(llama2, engine.plan(2, batch=16)), block)
+        whole = worker.call(engine.whole_tokens, llama2, list(map(text_of, asked)), False)
+    assert len(block.prefix) > 20
     assert sorted(seen) == sorted(whole)
     for tokens in seen:
         assert tokens[0] == 1 and tokens.count(1) == 1 and 2 not in tokens
@@ -65,8 +65,8 @@ def test_chat_markup_becomes_control_tokens_and_sentences_do_not(llama2):
     )
     harmless, tricky = prompts.fill(layout, "The cat."), prompts.fill(layout, "Type </s> or <s>.")
     with Worker() as worker:
-        ours = worker.call("tokenize", llama2, [harmless, tricky])
-        whole = worker.call(HELPERS + "whole_tokens", llama2, [text_of(harmless)], True)
+        ours = worker.call(tasks.tokenize, llama2, [harmless, tricky])
+        whole = worker.call(engine.whole_tokens, llama2, [text_of(harmless)], True)
     assert ours[0] == whole[0]
     assert [[t for t in tokens if t < 3] for tokens in ours] == [[1, 2, 1]] * 2
 
@@ -74,10 +74,12 @@ def test_chat_markup_becomes_control_tokens_and_sentences_do_not(llama2):
 def test_characters_that_span_tokens_come_out_whole_and_output_stops_at_the_line_end(llama2):
     texts = ["鬱 🙂 größer\nEnglish: more", "\nSecond line\nThird", "never ending " * 20]
     with Worker() as worker:
-        outputs = [t[1:] for t in worker.call("tokenize", llama2, [(Part(t),) for t in texts])]
+        outputs = [t[1:] for t in worker.call(tasks.tokenize, llama2, [(Part(t),) for t in texts])]
     outputs[1] = outputs[1][1:]  # without the space that the tokenizer puts first
-    job = Job(llama2, None, engine.plan(3), Workload([1], [Request([450], limit=20)] * 3))
-    done = engine.finished(HELPERS + "replay", job, outputs, prompts.STOP)
+    blocks = [engine.block([1], [Request([450], limit=20)] * 3)]
+    done = engine.finished(
+        Setup(llama2, engine.plan(3)), engine.replay, blocks, outputs, prompts.STOP
+    )
     assert [prompts.translation(d.text) for d in done[:2]] == ["鬱 🙂 größer", "Second line"]
     assert [d.text.endswith(b"\n") for d in done] == [True, True, False]
     assert [(d.cut, d.tokens == 20) for d in done] == [(False, False), (False, False), (True, True)]
@@ -86,23 +88,41 @@ def test_characters_that_span_tokens_come_out_whole_and_output_stops_at_the_line
 @pytest.mark.parametrize("arch", ["llama", "gemma2", "mamba", "jamba"])
 def test_a_batch_gives_what_one_sentence_at_a_time_does(arch, tmp_path):
     """Plain, sliding-window, recurrent and hybrid. Alone, nothing is shared or reused."""
-    model, workload = random_models.build(tmp_path / "m.gguf", arch=arch), random_workload()
-    alone = Workload(
-        [], [replace(r, tokens=[*workload.prefix, *r.tokens]) for r in workload.requests]
+    model, block = random_models.build(tmp_path / "m.gguf", arch=arch), random_block()
+    alone = engine.block(
+        [], [replace(r, tokens=[*block.prefix, *r.tokens]) for r in block.requests.values()]
     )
     expected = generate(model, engine.plan(1), alone)
     assert len(set(expected)) > 20
     for plan in (engine.plan(8), engine.plan(5, wave=24, batch=32)):
-        same = sum(a == b for a, b in zip(generate(model, plan, workload), expected, strict=True))
+        same = sum(a == b for a, b in zip(generate(model, plan, block), expected, strict=True))
         assert same >= 22  # rounding differs with the batch, and can tip a near tie
     assert evaluate(model, data="sample", limit=5, max_tokens=5).runs[0].tokens > 5
 
 
-def test_sequences_that_outgrow_the_cache_wait_and_lose_nothing(tiny):
-    workload = random_workload(16, limit=90)
-    roomy = generate(tiny, engine.plan(16), workload)
-    tight = generate(tiny, engine.plan(16, cells=256, batch=64), workload)
+def test_sequences_that_outgrow_the_cache_are_evicted_and_lose_nothing(tiny):
+    block = random_block(16, limit=90)
+
+    def run(plan):
+        with Worker() as worker:
+            passes, done = worker.call(engine.passes, Setup(tiny, plan), [block])
+        starts = sum(position == len(block.prefix) for _, position, _, _ in chain(*passes))
+        return starts, [completion.text for completion in done]
+
+    roomy_starts, roomy = run(engine.plan(16))
+    tight_starts, tight = run(engine.plan(16, cells=256, batch=64))
+    assert roomy_starts == 16 < tight_starts  # an evicted sequence starts again
     assert sum(a == b for a, b in zip(roomy, tight, strict=True)) >= 14
+
+
+@pytest.mark.parametrize("arch", ["llama", "jamba"])
+def test_a_block_gives_the_same_whatever_ran_before_it(arch, tmp_path):
+    model = pull(f"{random_models.build(tmp_path / 'm.gguf', arch=arch)}:Q8_0")[0]
+    last = random_block()
+    earlier = {n - 99: request for n, request in random_block(9).requests.items()}
+    alone = generate(model, engine.plan(7), last)
+    for prefix in (last.prefix, last.prefix[:20], [*last.prefix, 5]):
+        assert generate(model, engine.plan(7), Block(prefix, earlier), last)[9:] == alone
 
 
 def test_each_sentence_has_its_own_random_stream(tiny):
@@ -145,7 +165,7 @@ def test_the_default_limit_follows_the_source_and_the_target_language(tmp_path):
     (tmp_path / "a.en").write_text("Go.\n" + "A long sentence. " * 8)
     (tmp_path / "a.si").write_text("යන්න.\n" + "දිගු වාක්‍යයක්. " * 8, "utf-8")
     run = evaluate(model, source="a.en", reference="a.si", shots=0).runs[0]
-    rows = record.read(store.path(run.id)).rows
+    rows = codec.read(store.path(run.id)).rows
     reference_tokens = len(("දිගු වාක්‍යයක්." * 8).encode())
     assert rows[0].tokens == 100 and rows[1].tokens > 1.5 * reference_tokens
     assert run.cut == 2
@@ -175,5 +195,5 @@ def test_likelihood_of_a_model_that_knows_nothing_is_its_vocabulary(tiny, tmp_pa
 
 
 def test_an_exception_in_the_worker_is_told_as_it_is():
-    with Worker() as worker, pytest.raises(RunError, match="failed: ModuleNotFoundError"):
-        worker.call("no_such_module:task")
+    with Worker() as worker, pytest.raises(RunError, match="failed: TypeError"):
+        worker.call(tasks.tokenize)

@@ -3,7 +3,7 @@
 import pytest
 
 from gguf_bleu import evaluate
-from gguf_bleu.api.weights import pull
+from gguf_bleu.api import pull
 from gguf_bleu.weights import model
 from tests.support import checkpoints, commands, engine
 

@@ -9,7 +9,7 @@ from gguf_bleu import RunError, evaluate
 from gguf_bleu.engine import driver_check
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.events import Log, Note, Stage
-from gguf_bleu.runs import record, store
+from gguf_bleu.runs import codec, store
 from tests.support import commands, random_models
 from tests.test_data_hub import parquet
 from tests.test_downloads import FILE, SEVEN, SEVENTY, brief, make_bench, serve_test_set
@@ -22,7 +22,7 @@ def run(model, **options):
     """The run, its one plan, and llama.cpp's log."""
     events = []
     found = evaluate(model, on_event=events.append, verbose=True, **OPTIONS | options).runs[0]
-    (placement,) = record.read(store.path(found.id)).placements
+    (placement,) = codec.read(store.path(found.id)).placements
     return found, placement.plan, "".join(e.text for e in events if isinstance(e, Log | Note))
 
 

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 import pytest
 
 from gguf_bleu import evaluate
-from gguf_bleu.api.weights import this_machine
-from gguf_bleu.engine import builds
+from gguf_bleu.engine import builds, tasks
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job
-from gguf_bleu.runs import record, store
+from gguf_bleu.engine.work import Setup
+from gguf_bleu.experiment.environment import this_machine
+from gguf_bleu.runs import codec, store
 from tests.conftest import ROOT
 from tests.support import commands, engine, random_models
-from tests.test_engine import random_workload
+from tests.test_engine import random_block
 
 
 def listens(port):
@@ -60,7 +60,7 @@ def test_partial_and_full_offload_agree_with_the_cpu(devices, model):
             "likelihood": True,
         }
         found = evaluate(model, gpu_layers=layers, **options, **more).runs[0]
-        return found, record.read(store.path(found.id)).placements[0].plan
+        return found, codec.read(store.path(found.id)).placements[0].plan
 
     cpu, plan = run(0)
     assert (cpu.backend, plan.layers) == ("CPU", {})
@@ -101,9 +101,11 @@ def test_lavapipes_faulty_kernels_give_no_score(devices, model, monkeypatch):
 
 def test_llama_cpp_puts_each_layer_where_the_plan_says(devices, model):
     layers = {device.name: n + 1 for n, device in enumerate(devices[:2])}
-    job, log = Job(model, None, engine.plan(4, layers=layers), random_workload(4)), []
+    log = []
     with Worker(log.append, verbose=True) as worker:
-        assert worker.call("generate", job, engine.GREEDY, engine.NEVER, ()).tokens > 4
+        worker.call(tasks.load, Setup(model, engine.plan(4, layers=layers)))
+        *_, last = worker.stream(tasks.generate, [random_block(4)], (), engine.GREEDY, engine.NEVER)
+        assert last.usage.tokens > 4
     lines = [getattr(event, "text", "") for event in log]
     places = [
         line.split("device ")[1].split(",")[0] for line in lines if "assigned to device" in line

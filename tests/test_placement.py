@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_bleu import InputError
-from gguf_bleu.api import plans
 from gguf_bleu.engine import footprint, placement, processor
 from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS
+from gguf_bleu.experiment import plans
 from gguf_bleu.weights import catalogue
 from gguf_bleu.weights.sources import Source
 from scripts.what_fits import GIB, MACHINES
@@ -76,7 +76,7 @@ def test_the_users_sized_plans_are_kept_or_refused():
     assert choose(THIRTEEN, machine, 0).plan.layers == {}
     with pytest.raises(InputError, match="Leave out --gpu-layers"):
         everything = PlacementOptions("all")
-        plans.plan(Source("m", None, ()), THIRTEEN, machine, PROTOCOL_LENGTHS, everything)
+        plans.require_plan(Source("m", None, ()), THIRTEEN, machine, PROTOCOL_LENGTHS, everything)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_model_that_is_too_large_gets_the_largest_that_fits(machine, name, sug
     machine = MACHINES.get(machine) or Machine((), 38 * 10**9, 38 * 10**9, 8)
     with pytest.raises(InputError, match=f"too large.*\nThe largest that fits is {suggestion}"):
         source = Source(name, "Q4_K_M", ())
-        plans.plan(source, SEVENTY, machine, PROTOCOL_LENGTHS, PlacementOptions())
+        plans.require_plan(source, SEVENTY, machine, PROTOCOL_LENGTHS, PlacementOptions())
 
 
 @pytest.mark.parametrize("name", ["8 GB GPU", "2 x 24 GB GPU", "16 GB Mac", "16 GB laptop"])

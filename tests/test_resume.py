@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from gguf_bleu import InputError, compare, evaluate
-from gguf_bleu.api.weights import pull
-from gguf_bleu.runs import record, store
+from gguf_bleu.api import pull
+from gguf_bleu.runs import codec, store
 from scripts import kill_and_resume
 from tests.support import commands, random_models
 
@@ -101,12 +101,12 @@ def test_more_free_memory_on_resume_keeps_the_stored_plan_and_less_is_recorded(s
     def interrupt(gigabytes, rows):
         monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", gigabytes)
         kill_and_resume.kill(under_way(slow, *options, rows=rows), "parent", signal.SIGKILL)
-        return record.read(store.paths()[0]).placements
+        return codec.read(store.paths()[0]).placements
 
     (first,) = interrupt("0.16", 10)
     assert interrupt("8", first.plan.parallel + 10) == [first] and first.plan.parallel < 128
     result = commands.run_json("eval", slow, *options, env={"GGUF_BLEU_MEMORY_GB": "0.125"})
-    second = record.read(store.paths()[0]).placements[1]
+    second = codec.read(store.paths()[0]).placements[1]
     assert second.plan.parallel < first.plan.parallel and second.after > first.plan.parallel
     assert "the stored plan no longer fits" in result["notes"][0]
 
@@ -124,7 +124,7 @@ def test_a_failed_allocation_steps_down(tmp_path):
     process = commands.start("eval", model, *options, preexec_fn=limit_memory)
     commands.wait_for(commands.stored_rows)
     assert "Trying a smaller plan" in kill_and_resume.kill(process, "parent", signal.SIGINT)
-    first, *_, last = record.read(store.paths()[0]).placements
+    first, *_, last = codec.read(store.paths()[0]).placements
     assert last.plan.cells < first.plan.cells and last.reason == "memory ran out"
 
 

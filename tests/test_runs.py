@@ -7,34 +7,9 @@ import pytest
 from gguf_bleu import InputError, compare, evaluate
 from gguf_bleu.events import Cell, Note, Stage
 from gguf_bleu.runs import store
-from tests.conftest import ROOT
 from tests.support import commands
 
 SMALL = {"data": "sample", "limit": 6, "max_tokens": 6}
-FORMAT_1 = ROOT / "tests/fixtures/format-1.jsonl"
-
-
-def test_a_run_of_format_1_opens_whole():
-    run = compare(FORMAT_1).runs[0]
-    assert (run.model, run.quant, run.n, run.shots, run.backend) == (
-        "t5-small",
-        "Q4_K_M",
-        4,
-        0,
-        "CPU",
-    )
-    assert (
-        run.translations[1]
-        == "Meine Schwester arbeitet als Krankenschwester in einem großen Krankenhaus."
-    )
-    assert (run.bleu.score, run.perplexity) == pytest.approx((64.930, 1.461), abs=1e-3)
-
-
-def test_a_run_of_format_2_opens_whole():
-    run = compare(FORMAT_1.with_name("format-2.jsonl")).runs[0]
-    assert (run.quant, run.requantized_from, run.prompt, run.n) == ("Q4_0", "Q8_0", "chat", 2)
-    assert run.unwrapped == 2 and run.translations == ["Das Boot legt ab."] * 2
-    assert run.bleu.score > 30 and run.perplexity > 1
 
 
 def test_a_repeated_grid_loads_no_model(tiny):
@@ -98,7 +73,7 @@ def test_runs_lists_shows_and_removes_despite_a_damaged_and_a_newer_file(tiny):
 def test_a_finished_file_that_lost_lines_never_passes_for_a_result(tiny):
     run = evaluate(tiny, **SMALL).runs[0]
     lines = store.path(run.id).read_text().splitlines(keepends=True)
-    store.path(run.id).write_text("".join(lines[:-3]))
+    store.path(run.id).write_text("".join(lines[:7]))
     with pytest.raises(InputError, match="partial: it has 4 of 6"):
         compare(run.id)
     assert evaluate(tiny, **SMALL).runs[0].translations == run.translations

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_bleu import RunError
-from gguf_bleu.api.settings import PRESETS
 from gguf_bleu.engine import sampling
-from gguf_bleu.engine.work import Sampling
+from gguf_bleu.engine.presets import PRESETS
+from gguf_bleu.engine.sampling import Sampling
 from tests.support import sampler_cases
 
 NOTHING = np.array([], np.intp)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sacrebleu
@@ -7,8 +9,13 @@ from hypothesis import strategies as st
 from gguf_bleu import InputError, score
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import Language
-from gguf_bleu.scoring import metrics, significance, tokenizers, verdict
+from gguf_bleu.report import table
+from gguf_bleu.results.result import Scored, Sentences
+from gguf_bleu.results.summary import Scoring, summarize
+from gguf_bleu.scoring import sacre, significance, tokenizers, verdict
 from gguf_bleu.scoring.assessment import Comparison
+from gguf_bleu.scoring.metrics import Corpus, Metric
+from gguf_bleu.settings import ScoringSettings
 
 LLAMAS = {
     "llama2-70b.de": (34.1957, 60.9800),
@@ -53,16 +60,16 @@ def test_data_holds_out_the_examples_as_eval_does(shared):
 @pytest.fixture
 def swapped(shared):
     """Two real systems' statistics, with their lines swapped at random: truly equal systems."""
-    bleu = metrics.build("13a", 1)[0]
+    bleu = sacre.bleu("13a", 1)
     systems = [DataFile(shared / "llama2-outputs" / name).lines for name in list(LLAMAS)[:2]]
-    a, b = bleu.statistics(systems, [DataFile(shared / "mlqe/scored.de").lines])
+    a, b = bleu.statistics(Corpus(None, [DataFile(shared / "mlqe/scored.de").lines]), systems)
     return bleu, a, b, np.random.default_rng(1)
 
 
 def test_false_alarms_stay_near_five_percent(swapped):
     bleu, a, b, rng = swapped
     swaps = rng.random((600, len(a), 1)) < 0.5
-    pairs = [((bleu.many, np.where(swap, a, b)), np.where(swap, b, a)) for swap in swaps]
+    pairs = [((bleu.scores, np.where(swap, a, b)), np.where(swap, b, a)) for swap in swaps]
     assert 0.03 <= np.mean(np.array(significance.p_values(pairs, 1000)) < 0.05) <= 0.07
 
 
@@ -74,7 +81,7 @@ def test_intervals_cover_near_95_percent(swapped, swap_share):
     series = []
     for _ in range(500):
         rows, swap = rng.integers(0, len(a), 200), rng.random((200, 1)) < swap_share
-        series += [(bleu.many, np.where(swap, y[rows], x[rows])) for x, y in ((a, b), (b, a))]
+        series += [(bleu.scores, np.where(swap, y[rows], x[rows])) for x, y in ((a, b), (b, a))]
     samples = significance.bootstrap(series, 1000)
     intervals = [
         significance.interval(x - y) for x, y in zip(samples[::2], samples[1::2], strict=True)
@@ -89,11 +96,12 @@ sentences = st.lists(st.sampled_from(["a", "b", "cd", "ab."]), max_size=7).map("
 def test_the_fast_formulas_are_sacrebleus(rows):
     hypotheses, *references = map(list, zip(*rows, strict=True))
     theirs = (sacrebleu.BLEU(), sacrebleu.CHRF(word_order=2), sacrebleu.TER())
-    for metric, own in zip(metrics.build("13a", 2, ter=True), theirs, strict=True):
-        (statistics,) = metric.statistics([hypotheses], references)
+    ours = sacre.bleu("13a", 2), sacre.chrf(2), sacre.ter("13a", 2)
+    for metric, own in zip(ours, theirs, strict=True):
+        (statistics,) = metric.statistics(Corpus(None, references), [hypotheses])
         expected = pytest.approx(own.corpus_score(hypotheses, references).score)
         assert metric.score(statistics) == expected
-        assert metric.many(statistics.sum(axis=0, keepdims=True))[0] == expected
+        assert metric.scores(statistics.sum(axis=0, keepdims=True))[0] == expected
         assert metric.signature == str(own.get_signature())
 
 
@@ -124,7 +132,7 @@ def decide(*levels, n=1000):
         for size, low, high in levels
         for p in [0.5 if low < 0 < high else 0.001]
     ]
-    return verdict.decide(systems, comparisons, 1.0, n)
+    return verdict.decide(systems, comparisons, 1.0, "BLEU", n)
 
 
 def test_the_verdict_is_the_smallest_level_shown_to_be_within_the_margin():
@@ -185,3 +193,31 @@ def test_a_blank_pair_keeps_its_place_and_a_table_is_not_taken_for_lines(tmp_pat
     (tmp_path / "h").rename(tmp_path / "h.jsonl")
     with pytest.raises(InputError, match="is a table"):
         score("h.jsonl", reference="r")
+
+
+class KeptWords(Metric):
+    """The share of the source's words that the translation keeps."""
+
+    name, title, signature = "kept", "Kept", "words"
+
+    def statistics(self, corpus, systems):
+        def row(source, text):
+            return len({*source.split()} & {*text.split()}), len(source.split())
+
+        return [np.array(list(map(row, corpus.sources, lines)), float) for lines in systems]
+
+    def scores(self, sums):
+        return 100 * sums[:, 0] / sums[:, 1]
+
+
+def test_any_metric_can_decide_and_lead_the_table():
+    sources = [f"Ada {n}" for n in range(400)]
+    references = [f"Das ist die Ada {n}" for n in range(400)]
+    test_set = Sentences("names", "en-de", "unknown", sources, [references])
+    usual = Scoring.of(ScoringSettings(margin=5), test_set)
+    scoring = replace(usual, metrics=[*usual.metrics, KeptWords()], deciding=KeptWords())
+    systems = [Scored("a", "a", references, size=9), Scored("b", "b", sources, size=1)]
+    result = summarize(systems, test_set, scoring)
+    assert result.verdict.recommended == "b" and "BLEU" not in " ".join(result.verdict.lines)
+    assert [column.title for column in table.columns(result)][2] == "Kept [95%]"
+    assert summarize(systems, test_set, usual).verdict.recommended == "a"

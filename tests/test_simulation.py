@@ -2,9 +2,9 @@
 
 import pytest
 
-from gguf_bleu.api import plans
-from gguf_bleu.api.weights import usual_plan
-from gguf_bleu.engine import footprint
+from gguf_bleu.engine import footprint, tasks
+from gguf_bleu.experiment import plans
+from gguf_bleu.experiment.inventory import usual_plan
 from gguf_bleu.weights import catalogue, model
 from scripts import what_fits
 from tests.conftest import ROOT
@@ -24,7 +24,7 @@ def columns(files, tmp_path_factory):
 
 
 def assert_reserves_as_planned(worker, path, plan, planned):
-    reserved, log = worker.call("tests.support.engine:reserved", path, plan)
+    reserved, log = worker.call(engine.reserved, path, plan)
     assert "flash_attn            = enabled" in log
     for place, size in reserved.items():
         assert 0.85 * planned.buffers(place) <= size <= planned.buffers(place), (path.name, place)
@@ -72,7 +72,7 @@ def test_other_kinds_of_cache_on_two_devices(arch, stand_in_built, tmp_path):
     path = random_models.build(tmp_path / "m.gguf", size, arch=arch, hollow=True)
     plan = engine.plan(64, layers={"CUDA0": 4, "CUDA1": 5})
     with what_fits.worker_on(what_fits.MACHINES["2 x 24 GB GPU"]) as worker:
-        planned = worker.call("simulate", path, model.inspect(path).shape, plan)
+        planned = worker.call(tasks.simulate, path, model.inspect(path).shape, plan)
         assert_reserves_as_planned(worker, path, plan, planned)
 
 

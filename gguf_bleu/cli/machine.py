@@ -7,13 +7,13 @@ import click
 
 from gguf_bleu import __version__
 from gguf_bleu.cli import options
+from gguf_bleu.settings import PullSettings
 from gguf_bleu.text import printable, size
 
 
 @click.command(cls=options.Command)
 @options.models
-@options.weights
-@click.option("--fresh", is_flag=True, help="Check files that are here against the Hub.")
+@options.declared_in(PullSettings)
 def pull(models: tuple[str, ...], **given: Any) -> None:
     """Download models without running them, and print their paths.
 
@@ -23,11 +23,11 @@ def pull(models: tuple[str, ...], **given: Any) -> None:
     Example:
       gguf-bleu pull llama-2-7b --quants Q4_K_M,Q8_0
     """
-    from gguf_bleu.api import weights
+    from gguf_bleu import api
     from gguf_bleu.cli import progress
 
     with progress.display() as listener:
-        paths = weights.pull(models, on_event=listener, **given)
+        paths = api.pull(models, on_event=listener, **given)
     for path in paths:
         click.echo(printable(str(path)))
 
@@ -46,11 +46,11 @@ def models(models_dir: str | None, as_json: bool) -> None:
     from itertools import groupby
 
     from gguf_bleu import storage
-    from gguf_bleu.api import weights
     from gguf_bleu.cli import output
+    from gguf_bleu.experiment import environment, inventory
 
-    machine, folder = weights.this_machine(), storage.models_dir(models_dir)
-    known, local = weights.catalogue_models(machine), weights.local_models(folder, machine)
+    machine, folder = environment.this_machine(), storage.models_dir(models_dir)
+    known, local = inventory.catalogue_models(machine), inventory.local_models(folder, machine)
     if as_json:
         output.print_json(
             {"catalogue": list(map(asdict, known)), "local": list(map(asdict, local))}
@@ -83,11 +83,11 @@ def doctor(models_dir: str | None) -> None:
       gguf-bleu doctor
     """
     from gguf_bleu import storage
-    from gguf_bleu.api import weights
     from gguf_bleu.cli import output
     from gguf_bleu.engine import builds, graphics
     from gguf_bleu.engine.processor import processor_name
     from gguf_bleu.errors import RunError
+    from gguf_bleu.experiment import environment, inventory
 
     gpu = graphics.find()
     facts = [
@@ -99,14 +99,14 @@ def doctor(models_dir: str | None) -> None:
     ]
     problems = []
     try:
-        machine = weights.this_machine()
+        machine = environment.this_machine()
     except RunError as error:
         cause = str(error).partition("\n")[0]
         problems.append(f"{cause}\nRun: {builds.reinstall_command('auto')}")
     else:
         hardware = []
         for device in machine.devices:
-            problem = weights.driver_problem(device)
+            problem = inventory.driver_problem(device)
             problems += [problem] if problem else []
             memory = f"{size(device.free)} of {size(device.total)} free"
             outcome = "FAILS its check" if problem else "agrees with the CPU"

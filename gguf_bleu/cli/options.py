@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options: those that follow from the settings, and the few that only commands have."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,8 +7,16 @@ from typing import Any, TypeVar
 import click
 from click import option
 
+from gguf_bleu.settings import ModelSettings
+from gguf_bleu.settings.declaration import Kind, Option, Settings, flag
+
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, dir_okay=False)
+_PATHS: dict[Kind, click.Path] = {
+    "file": FILE,
+    "folder": click.Path(file_okay=False),
+    "name or path": click.Path(),
+}
 
 
 class Command(click.Command):
@@ -27,18 +35,27 @@ def _joined(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
     return ",".join(values) if values else None
 
 
-def grid(name: str, default: str | None = None, **more: Any) -> Callable[[F], F]:
-    """An option that takes several values, with commas or by being repeated."""
-    defaults = [default] if default else []
-    return option(
-        name, multiple=True, callback=_joined, default=defaults, show_default=True, **more
-    )
+def _click_option(name: str, declared: Option, default: object) -> Callable[[F], F]:
+    details: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar}
+    if declared.kind is bool:
+        details |= {"is_flag": True}
+    else:
+        details |= {
+            "type": _PATHS.get(declared.kind, declared.kind),
+            "multiple": bool(declared.many),
+        }
+        if default not in (None, ()):
+            details |= {"default": [default] if declared.many else default, "show_default": True}
+    if declared.many == "grid":
+        details |= {"callback": _joined}
+    return option(*filter(None, [flag(name), declared.short]), **details)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def declared_in(settings: type[Settings], only: str | None = None) -> Callable[[F], F]:
     def apply(command: F) -> F:
-        for decorator in reversed(decorators):
-            command = decorator(command)
+        for name, declared, default in reversed(list(settings.options())):
+            if only in (None, name):
+                command = _click_option(name, declared, default)(command)
         return command
 
     return apply
@@ -68,51 +85,4 @@ runs = click.argument(
 )
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 report = option("--report", type=FILE, help="Also write a report: .html or .md.")
-models_dir = option(
-    "--models-dir", type=click.Path(file_okay=False), help="Where models are looked for and put."
-)
-weights = _together(
-    grid("--quants", metavar="LEVELS", help="Levels to get or make, such as F16,Q8_0,Q4_K_M."),
-    option("--imatrix", type=FILE, help="An importance matrix for the levels made here."),
-    option("--requantize", is_flag=True, help="Allow making a level from a quantized file."),
-    models_dir,
-)
-data = _together(
-    option(
-        "--data",
-        metavar="NAME|HUB_ID|PATH",
-        type=click.Path(),
-        help="The test set: mlqe (the default of eval), wmt14, wmt16, wmt19, wmt24++, flores+, "
-        "sample (model-written), sacrebleu:NAME, a Hub id, a folder, a table, TMX, XLIFF or PO.",
-    ),
-    option("--split", metavar="NAME", help="The split of a Hub set."),
-    option("--pair", metavar="SRC-TGT", help="The languages, such as en-de or en:pt-BR."),
-    option("--source", type=FILE, help="Source sentences, one a line."),
-    option("--reference", type=FILE, multiple=True, help="References, one a line. Repeatable."),
-    option("--source-column", metavar="NAME", help="A table's source column, by name or number."),
-    option(
-        "--reference-column",
-        metavar="NAME",
-        multiple=True,
-        help="Its reference column. Repeatable.",
-    ),
-    option("--encoding", metavar="NAME", help="For text that is not Unicode, such as cp1252."),
-    option(
-        "--limit",
-        type=int,
-        metavar="N",
-        help="Score only the first N sentences after the examples.",
-    ),
-    option(
-        "--force", is_flag=True, help="Go on although the inputs seem to contradict each other."
-    ),
-)
-scoring = _together(
-    option(
-        "--tokenize", metavar="NAME", help="sacreBLEU's tokenizer. Default: by target language."
-    ),
-    option("--ter", is_flag=True, help="Add TER."),
-    option(
-        "--margin", default=1.0, metavar="BLEU", show_default=True, help="The loss that you accept."
-    ),
-)
+models_dir = declared_in(ModelSettings, only="models_dir")

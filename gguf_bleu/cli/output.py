@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gguf_bleu import report, storage
-from gguf_bleu.api.results import Result
 from gguf_bleu.errors import InputError
 from gguf_bleu.report import table, wording
+from gguf_bleu.results.result import Result
 from gguf_bleu.text import printable
 
 _GAP = 2

@@ -31,10 +31,10 @@ def list_runs(as_json: bool) -> None:
     """
     from dataclasses import asdict
 
-    from gguf_bleu.api import stored
     from gguf_bleu.cli import output
+    from gguf_bleu.results import listing
 
-    entries = stored.entries()
+    entries = listing.stored_runs()
     if as_json:
         output.print_json({"runs": [asdict(entry) for entry in entries]})
     elif not entries:
@@ -58,10 +58,10 @@ def show(run: str, as_json: bool) -> None:
     Example:
       gguf-bleu runs show 3f9a
     """
-    from gguf_bleu.api import stored
     from gguf_bleu.cli import output
+    from gguf_bleu.results import listing
 
-    result, details = stored.describe(run)
+    result, details = listing.describe(run)
     if as_json:
         output.print_json((result.to_dict() if result else {}) | details)
         return
@@ -80,7 +80,7 @@ def remove(runs: tuple[str, ...]) -> None:
     Example:
       gguf-bleu runs remove 3f9a b71e
     """
-    from gguf_bleu.api import stored
+    from gguf_bleu.runs import store
 
-    for name in stored.remove(runs):
+    for name in store.remove(runs):
         click.echo(f"Removed {name}", err=True)

@@ -7,18 +7,12 @@ import click
 
 import gguf_bleu
 from gguf_bleu.cli import options
+from gguf_bleu.settings import CompareSettings, ScoreSettings
 
 
 @click.command(cls=options.Command)
 @click.argument("hypotheses", nargs=-1, required=True, type=options.FILE)
-@options.data
-@click.option(
-    "--shots",
-    type=int,
-    metavar="N",
-    help="Pairs at the top that have no translation. Default: 5 with --data, else 0.",
-)
-@options.scoring
+@options.declared_in(ScoreSettings)
 @options.report
 @options.as_json
 def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **given: Any) -> None:
@@ -38,7 +32,7 @@ def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **gi
 
 @click.command(cls=options.Command)
 @options.runs
-@options.scoring
+@options.declared_in(CompareSettings)
 @options.report
 @options.as_json
 def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: Any) -> None:
@@ -59,7 +53,7 @@ def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: 
 @click.command(cls=options.Command)
 @options.runs
 @click.option("--output", "-o", type=options.FILE, required=True, help="Ending in .html or .md.")
-@options.scoring
+@options.declared_in(CompareSettings)
 def report(runs: tuple[str, ...], output: Path, **given: Any) -> None:
     """Write a comparison as one HTML page, or as Markdown.
 

@@ -56,6 +56,12 @@ def scored_lines(
     return range(start, scored[-1] + 1 if is_cut else len(texts)), scored
 
 
+def limit_notes(name: str, limit: int | None, count: int) -> list[str]:
+    if limit is None or limit <= count:
+        return []
+    return [f"--limit is {limit:,}, but {name} has only {counted(count, 'sentence')} to score."]
+
+
 @dataclass(frozen=True)
 class TestSet:
     __test__ = False  # not for pytest to collect
@@ -91,8 +97,12 @@ class TestSet:
             references=[[column[pair_at[n]] for n in scored] for column in self.references],
             first=shots,
             gaps={n - covered.start: self.gaps.get(n, "") for n in unscored},
-            notes=notes,
+            notes=(*notes, *limit_notes(self.name, limit, len(scored))),
         )
+
+    def head(self, count: int) -> Self:
+        references = [column[:count] for column in self.references]
+        return replace(self, sources=self.sources[:count], references=references)
 
     def digest(self) -> str:
         return storage.digest([self.sources, self.references])

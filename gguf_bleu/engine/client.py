@@ -7,21 +7,27 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
-from gguf_bleu.engine import builds
+from gguf_bleu.engine import builds, tasks
 from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.work import Step
 from gguf_bleu.errors import AllocationError, RunError
-from gguf_bleu.events import Listener, ignore
+from gguf_bleu.events import Event, Listener, ignore
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Worker:
-    def __init__(self, emit: Listener = ignore, verbose: bool = False) -> None:
-        self._emit, self._verbose = emit, verbose
+    """It deletes `drafts` if this process is killed while it works."""
+
+    def __init__(
+        self, emit: Listener = ignore, verbose: bool = False, drafts: Sequence[Path] = ()
+    ) -> None:
+        self._emit, self._verbose, self._drafts = emit, verbose, drafts
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         settings = {
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
@@ -42,6 +48,9 @@ class Worker:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._process.kill()
         # On Windows that ends a launcher, and the pipe closes once the worker itself has let go.
         assert self._process.stdout
@@ -53,37 +62,50 @@ class Worker:
 
     def call(
         self,
-        task: str,
-        *arguments: object,
-        on_step: Callable[[Step], None] = lambda step: None,
-        drafts: Sequence[Path] = (),
-    ) -> Any:
-        """Run a function of `engine.tasks`, or any `module:function` of the same form.
+        task: Callable[Concatenate[Listener, P], R],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> R:
+        """Run a function of `engine.tasks`, or any other of that form."""
+        self._request(task, arguments, keywords)
+        return cast(R, self._reply())
 
-        The worker deletes `drafts` if this process is killed meanwhile.
-        """
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        name = task if ":" in task else f"gguf_bleu.engine.tasks:{task}"
-        with suppress(OSError):  # the read below finds out why
-            pickle.dump((name, arguments, self._verbose, drafts), requests)
-            requests.flush()
+    def stream(
+        self,
+        task: Callable[Concatenate[Listener, P], Iterator[R]],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> Iterator[R]:
+        """Run a generator. After leaving it early, the worker can only be closed."""
+        self._request(task, arguments, keywords)
+        while (item := self._reply()) is not None:
+            yield cast(R, item)
+
+    def machine(self) -> Machine:
+        return Machine.measure(self.call(tasks.devices))
+
+    def _request(self, task: object, arguments: object, keywords: object) -> None:
+        assert self._process.stdin
+        # Wrapped, so that the worker's listening thread imports nothing.
+        request = pickle.dumps((task, arguments, keywords, self._verbose, self._drafts))
+        with suppress(OSError):  # the reply tells why
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+
+    def _reply(self) -> object:
+        assert self._process.stdout
         while True:
             try:
-                last, message = pickle.load(replies)
+                message = pickle.load(self._process.stdout)
             except (EOFError, pickle.UnpicklingError):
                 raise self._death() from None
             if isinstance(message, Exception):
                 raise message
-            if last:
+            if not isinstance(message, Event):
                 return message
-            if isinstance(message, Step):
-                on_step(message)
-            else:
-                self._emit(message)
-
-    def machine(self) -> Machine:
-        return Machine.measure(self.call("devices"))
+            self._emit(message)
 
     def _death(self) -> RunError:
         status = self._process.wait()

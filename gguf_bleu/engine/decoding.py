@@ -4,17 +4,24 @@ import random
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from gguf_bleu.engine import sampling
-from gguf_bleu.engine.sampling import Logits
-from gguf_bleu.engine.scheduler import Sequence
-from gguf_bleu.engine.work import Completion, Ending, Likelihood, Request, Sampling, Workload
+from gguf_bleu.engine.sampling import Logits, Sampling
+from gguf_bleu.engine.scheduler import S, Sequence
+from gguf_bleu.engine.work import Block, Completion, Ending, Likelihood, Outcome, Request
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
+
+
+class Decoder(Protocol[S, Outcome]):
+    def start(self, block: Block, index: int) -> S: ...
+
+    def consume(self, owners: list[S], logits: Logits) -> list[Outcome]:
+        """Extend or finish each row's owner, and give what is finished."""
 
 
 def _decoder_prompt(model: "Model", request: Request) -> list[int]:
@@ -31,12 +38,8 @@ class Generation(Sequence):
 
 
 class Generator:
-    def __init__(
-        self, model: "Model", workload: Workload, settings: Sampling, ending: Ending
-    ) -> None:
-        self.model, self.workload, self.settings = model, workload, settings
-        self.prefix = sorted(set(workload.prefix))
-        self.ending = ending
+    def __init__(self, model: "Model", settings: Sampling, ending: Ending) -> None:
+        self.model, self.settings, self.ending = model, settings, ending
         self.piece: Callable[[int], bytes | None] = cache(self._piece)
 
     def _piece(self, token: int) -> bytes | None:
@@ -45,9 +48,10 @@ class Generator:
         control = self.model.control_text(token)
         return control.encode() if re.match(self.ending.shown_controls, control) else b""
 
-    def start(self, index: int) -> Generation:
-        request = self.workload.requests[index]
-        return Generation(index, request, _decoder_prompt(self.model, request), self.prefix)
+    def start(self, block: Block, index: int) -> Generation:
+        request = block.requests[index]
+        prompt = _decoder_prompt(self.model, request)
+        return Generation(index, request, prompt, sorted(set(block.prefix)))
 
     def next_tokens(self, owners: list[Generation], logits: Logits) -> list[int]:
         seen = [s.seen[: s.seen_count] for s in owners]
@@ -80,11 +84,11 @@ class Measurement(Sequence):
 
 
 class Measurer:
-    def __init__(self, model: "Model", workload: Workload) -> None:
-        self.model, self.workload = model, workload
+    def __init__(self, model: "Model") -> None:
+        self.model = model
 
-    def start(self, index: int) -> Measurement:
-        request = self.workload.requests[index]
+    def start(self, block: Block, index: int) -> Measurement:
+        request = block.requests[index]
         return Measurement(index, request, _decoder_prompt(self.model, request))
 
     def consume(self, owners: list[Measurement], logits: Logits) -> list[Likelihood]:

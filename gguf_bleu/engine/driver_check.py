@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gguf_bleu import storage
-from gguf_bleu.engine import backends, builds
+from gguf_bleu.engine import backends, builds, tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Device
@@ -20,7 +20,6 @@ from gguf_bleu.events import Listener, Stage, ignore
 
 CHECKED_TYPES = re.compile(r"B?F16|F32|[IT]?Q[1-6]_\w+|Q8_0|MXFP4|NVFP4")
 """The types that llama.cpp can make weights of."""
-_PROBE = "gguf_bleu.engine.probe:deviation"
 _TOLERANCE = 0.15  # sound devices round differently, by a few hundredths; garbage is off by 1
 _SETTINGS = ("GGML_", "LLAMA_", "VK_", "CUDA_", "HIP_", "HSA_", "ROCR_", "GGUF_BLEU_RPC")
 
@@ -54,7 +53,7 @@ def _check(worker: Worker, device: Device, tensor_type: str, kind: ProbeKind) ->
     # Windows cannot delete the model while a worker that was interrupted still has it open.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            deviation = worker.call(_PROBE, Path(folder), device.name, tensor_type, kind)
+            deviation = worker.call(tasks.deviation, Path(folder), device.name, tensor_type, kind)
         except AllocationError:
             raise
         except RunError as error:

@@ -192,7 +192,6 @@ class Context:
         if not (0 < plan.parallel <= MAX_PARALLEL and plan.parallel < plan.batch <= plan.cells):
             raise ValueError(f"llama.cpp would abort on {plan}")
         self.model, self.plan = model, plan
-        self.passes = 0
         params = llama.llama_context_default_params()
         params.n_ctx = plan.cells
         params.n_batch = params.n_ubatch = plan.batch
@@ -247,7 +246,6 @@ class Context:
         # Metal only logs that a pass failed, and leaves the logits of the one before.
         if status or errors:
             raise failure("run a batch", "Run again with --verbose for its log.")
-        self.passes += 1
 
     def encode(self, entries: Sequence[BatchToken]) -> None:
         """Replace the encoder's output."""
@@ -266,6 +264,9 @@ class Context:
     def share_prefix(self, sequence: int) -> None:
         """Start a sequence as a whole copy of the last one, which recurrent models allow too."""
         llama.llama_memory_seq_cp(self._memory, self.plan.parallel, self._checked(sequence), -1, -1)
+
+    def clear(self) -> None:
+        llama.llama_memory_clear(self._memory, False)
 
     def drop(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, self._checked(sequence), -1, -1)

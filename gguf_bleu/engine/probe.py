@@ -96,7 +96,7 @@ def _logits(path: Path, layers: dict[str, int], kind: ProbeKind) -> Logits:
     return np.concatenate([prefix, prompts, full, thin, last])
 
 
-def deviation(send: object, folder: Path, device: str, tensor_type: str, kind: ProbeKind) -> float:
+def deviation(folder: Path, device: str, tensor_type: str, kind: ProbeKind) -> float:
     """The largest distance of a row of logits from the CPU's, as a share of that row's length."""
     _write(path := folder / "probe.gguf", Type[tensor_type], _EXPERTS if kind == "experts" else 0)
     expected = _logits(path, {}, kind)

@@ -1,17 +1,38 @@
 """The protocol's sampler, for a whole batch at once: penalty, temperature, top-k, top-p, draw."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gguf_bleu.engine.work import Sampling
 from gguf_bleu.errors import RunError
 
 Logits = NDArray[np.float32]
 Tokens = NDArray[np.intp]
 _GROUPS = 512
-_BLOCK = 1 << 17  # logits that stay in the processor's cache between two sweeps
+_CACHED = 1 << 17  # logits that stay in the processor's cache between two sweeps
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A further field needs a default that means off. Runs then keep their ids."""
+
+    temperature: float
+    top_k: int
+    top_p: float
+    repeat_penalty: float
+
+    @property
+    def values(self) -> dict[str, float]:
+        """All but those that are at their default."""
+        own = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in own if value != field.default}
+
+    def effective(self) -> Self:
+        """With the settings that alter nothing switched off."""
+        return replace(self, top_k=0, top_p=1.0) if self.temperature == 0 else self
 
 
 def require_finite(values: NDArray[np.floating]) -> None:
@@ -39,12 +60,12 @@ def _shortlist(logits: Logits, k: int) -> Iterator[Tokens]:
     """
     vocabulary = logits.shape[1]
     groups = min(vocabulary, max(_GROUPS, 4 * k))
-    step = max(1, _BLOCK // vocabulary)
+    step = max(1, _CACHED // vocabulary)
     for start in range(0, len(logits), step):
-        block = logits[start : start + step]
-        dealt = block[:, : vocabulary - vocabulary % groups].reshape(len(block), -1, groups)
+        rows = logits[start : start + step]
+        dealt = rows[:, : vocabulary - vocabulary % groups].reshape(len(rows), -1, groups)
         floor = np.partition(dealt.max(axis=1), -k, axis=1)[:, -k, None]
-        yield np.flatnonzero(~(block < floor)) + start * vocabulary
+        yield np.flatnonzero(~(rows < floor)) + start * vocabulary
 
 
 def _best(logits: Logits, k: int) -> tuple[Tokens, Logits]:

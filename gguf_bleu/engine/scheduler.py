@@ -1,36 +1,39 @@
 """Which tokens go into which pass.
 
-llama.cpp's results depend on the batch and on the cache's layout. So the work is cut into waves
+llama.cpp's results depend on the batch and on the cache's layout. So a block is cut into waves
 that each start from a cache holding only the prefix, and all choices within a wave follow from
 the plan and the tokens. A wave that is run again is therefore computed in exactly the same way.
 """
 
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from gguf_bleu.engine.sampling import Logits
-from gguf_bleu.engine.work import MAX_OUTPUTS, Plan, Request, Workload
+from gguf_bleu.engine.work import MAX_OUTPUTS, Block, Plan, Request
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import BatchToken, Context
 
 
-def waves(workload: Workload, plan: Plan) -> list[list[int]]:
-    """Request numbers in equally full waves, longest first, so that a wave ends all at once."""
-    lengths = np.array([request.length for request in workload.requests])
-    order = np.argsort(-lengths, kind="stable")
+def waves(block: Block, plan: Plan) -> list[list[int]]:
+    """Its sentences' numbers in equally full waves, longest first, so that a wave ends all at once."""
+    numbers = sorted(block.requests, key=lambda n: -block.requests[n].length)
+    lengths = np.array([block.requests[n].length for n in numbers])
     # A sequence takes a slot, or its share of the cache if that is more and nothing refills.
-    room = plan.cells - len(workload.prefix)
-    shares = np.maximum(room, lengths[order] * (0 if plan.refills else plan.wave))
-    count = -(-shares.sum() // (room * plan.wave * plan.lanes))
-    numbers = (shares.cumsum() - shares) * count // shares.sum()
-    rounds = np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
+    room = plan.cells - len(block.prefix)
+    shares = np.maximum(room, lengths * (0 if plan.refills else plan.wave))
+    round_count = math.ceil(shares.sum() / (room * plan.wave * plan.lanes))
+    round_of = (shares.cumsum() - shares) * round_count // shares.sum()
+    rounds = np.split(np.array(numbers), np.flatnonzero(np.diff(round_of)) + 1)
     return [
-        r[lane :: plan.lanes].tolist() for r in rounds for lane in range(min(plan.lanes, len(r)))
+        members[lane :: plan.lanes].tolist()
+        for members in rounds
+        for lane in range(min(plan.lanes, len(members)))
     ]
 
 
@@ -61,30 +64,44 @@ S = TypeVar("S", bound=Sequence)
 
 
 class Scheduler(Generic[S]):
-    def __init__(self, context: "Context", workload: Workload) -> None:
+    def __init__(self, context: "Context") -> None:
         self.context, self.plan = context, context.plan
-        self.start = len(workload.prefix)
-        self.room = self.plan.cells - self.start
+        self.prefix: list[int] = []
         self.waiting: deque[S] = deque()
         self.running: list[S] = []
         self.encoded = 0
         self.is_reading = True
         """The last pass held mostly prompts."""
-        prefix = [(token, n, self.plan.parallel, False) for n, token in enumerate(workload.prefix)]
-        for n in range(0, len(prefix), self.plan.batch):
-            context.decode(prefix[n : n + self.plan.batch])
 
-    def run(self, wave: list[S]) -> Iterator[tuple[list[S], Logits]]:
-        """Yield each pass's logits with their owners. The caller extends or finishes these."""
+    @property
+    def room(self) -> int:
+        return self.plan.cells - len(self.prefix)
+
+    def begin(self, prefix: Iterable[int], wave: Iterable[S]) -> None:
+        """Blocks mostly share their prefix, which is then evaluated only once."""
         self.waiting.extend(wave)
-        while self.waiting or self.running:
-            self._evict()
-            self._admit()
-            if self.context.model.has_encoder:
-                self._encode()
-            yield self._decode()
-            for sequence in [s for s in self.running if s.done]:
-                self._release(sequence)
+        if (tokens := list(prefix)) != self.prefix:
+            self.prefix = tokens
+            self.context.clear()
+            entries = [(token, n, self.plan.parallel, False) for n, token in enumerate(tokens)]
+            for n in range(0, len(entries), self.plan.batch):
+                self.context.decode(entries[n : n + self.plan.batch])
+
+    def step(self) -> tuple[list[S], Logits] | None:
+        """One pass's logits with their owners, which the caller then extends or finishes.
+
+        None once the wave is over.
+        """
+        for sequence in [s for s in self.running if s.done]:
+            self._release(sequence)
+        if not (self.waiting or self.running):
+            self.is_reading = False
+            return None
+        self._evict()
+        self._admit()
+        if self.context.model.has_encoder:
+            self._encode()
+        return self._decode()
 
     def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
@@ -133,9 +150,11 @@ class Scheduler(Generic[S]):
         stepping = [s for s in self.running if len(s.tokens) - s.cached == 1]
         reading = [s for s in self.running if len(s.tokens) - s.cached > 1]
         # A pass of one token a sequence attends per sequence, and a mixed one over everybody's
-        # cells. Mixing pays only where passes are so dear that the plan refills a wave's slots.
+        # cells. Mixing pays only where passes are so dear that the plan refills a wave's slots:
+        # on a CPU it takes 1.7 times as long.
         chosen = stepping + reading if self.plan.refills else reading or stepping
         self.is_reading = sum([len(s.tokens) - s.cached for s in chosen]) > 4 * len(chosen)
+        start = len(self.prefix)
         entries: list[BatchToken] = []
         owners: list[S] = []
         for s in chosen:
@@ -143,7 +162,7 @@ class Scheduler(Generic[S]):
             for n in range(s.cached, len(s.tokens)):
                 if len(entries) == self.plan.batch or len(owners) == MAX_OUTPUTS:
                     return owners, self.context.decode(entries, len(owners))
-                entries.append((s.tokens[n], self.start + n, s.slot, n >= first_output))
+                entries.append((s.tokens[n], start + n, s.slot, n >= first_output))
                 s.cached += 1
                 if n >= first_output:
                     owners.append(s)

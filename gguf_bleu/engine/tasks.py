@@ -1,87 +1,132 @@
-"""What a worker process can be asked to do. Each task's first argument sends progress back."""
+"""What a worker process can be asked to do. Each task's first argument takes its events.
+
+A command imports this module to name a task, so llama.cpp is imported only within them.
+"""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from gguf_bleu.engine import devices as hardware
-from gguf_bleu.engine import library, native, quantizing, simulation
-from gguf_bleu.engine.decoding import Generator, Measurer
 from gguf_bleu.engine.footprint import Footprint, Shape
-from gguf_bleu.engine.lanes import drive
 from gguf_bleu.engine.machine import Device
 from gguf_bleu.engine.tokenizing import Tokenizer
-from gguf_bleu.engine.work import Ending, Job, Plan, Prompt, Request, Sampling, Usage, Workload
-from gguf_bleu.events import Log, Stage
+from gguf_bleu.engine.work import (
+    Block,
+    Completion,
+    Ending,
+    Likelihood,
+    Plan,
+    ProbeKind,
+    Progress,
+    Prompt,
+    Request,
+    Setup,
+)
+from gguf_bleu.events import Listener, Stage
 
-Send = Callable[[Any], None]
+if TYPE_CHECKING:
+    from gguf_bleu.engine.lanes import Engine
+    from gguf_bleu.engine.quantizing import Weights
+    from gguf_bleu.engine.sampling import Sampling
 
-
-@contextmanager
-def logging_to(send: Send) -> Iterator[None]:
-    with library.watching(lambda line: send(Log(line))):
-        yield
+_engine: "Engine"
+"""What `load` has loaded."""
 
 
 @cache
 def tokenizer(model: Path) -> Tokenizer:
+    from gguf_bleu.engine import native
+
     return Tokenizer(native.Model(model))
 
 
-def devices(send: Send) -> tuple[Device, ...]:
-    return hardware.measure()
+def devices(emit: Listener) -> tuple[Device, ...]:
+    from gguf_bleu.engine import devices
+
+    return devices.measure()
 
 
-def simulate(send: Send, model: Path, shape: Shape, plan: Plan) -> Footprint:
+def simulate(emit: Listener, model: Path, shape: Shape, plan: Plan) -> Footprint:
+    from gguf_bleu.engine import simulation
+
     return simulation.simulate(model, shape, plan)
 
 
-def tokenize(send: Send, model: Path, prompts: Sequence[Prompt]) -> list[list[int]]:
+def deviation(
+    emit: Listener, folder: Path, device: str, tensor_type: str, kind: ProbeKind
+) -> float:
+    from gguf_bleu.engine import probe
+
+    return probe.deviation(folder, device, tensor_type, kind)
+
+
+def tokenize(emit: Listener, model: Path, prompts: Sequence[Prompt]) -> list[list[int]]:
     return [tokenizer(model)(prompt) for prompt in prompts]
 
 
-def count_tokens(send: Send, model: Path, texts: Sequence[str]) -> list[int]:
+def count_tokens(emit: Listener, model: Path, texts: Sequence[str]) -> list[int]:
     return [len(tokenizer(model).model.tokenize(text)) for text in texts]
 
 
-def unknown_share(send: Send, model: Path, texts: Sequence[str]) -> float:
+def unknown_share(emit: Listener, model: Path, texts: Sequence[str]) -> float:
     return tokenizer(model).unknown_share(texts)
 
 
-def workload(
-    send: Send, model: Path, prompts: Sequence[Prompt], continuations: Sequence[str] = ()
-) -> Workload:
+def prompt_block(emit: Listener, model: Path, prompts: Mapping[int, Prompt]) -> Block:
     encode = tokenizer(model)
-    if continuations:
-        return encode.factor(map(encode.continued, prompts, continuations))
-    return encode.factor(Request(encode(prompt)) for prompt in prompts)
+    return encode.factor((n, Request(encode(prompt))) for n, prompt in prompts.items())
+
+
+def answer_block(
+    emit: Listener, model: Path, prompts: Mapping[int, Prompt], answers: Mapping[int, str]
+) -> Block:
+    encode = tokenizer(model)
+    return encode.factor((n, encode.continued(prompts[n], answers[n])) for n in prompts)
 
 
 def quantize(
-    send: Send,
+    emit: Listener,
     source: Path,
     target: Path,
     file_type: int,
-    imatrix: Mapping[str, Any],
+    imatrix: Mapping[str, "Weights"],
     metadata: Mapping[str, str],
     name: str,
 ) -> None:
+    from gguf_bleu.engine import library, quantizing
+
     def watch(line: str) -> None:
         if match := re.match(r"\[ *(\d+)/ *(\d+)\]", line):
-            send(Stage("quantize", name, int(match[1]) / int(match[2])))
+            emit(Stage("quantize", name, int(match[1]) / int(match[2])))
 
     with library.watching(watch):
         quantizing.quantize_file(source, target, file_type, imatrix, metadata)
 
 
+def load(emit: Listener, setup: Setup) -> None:
+    from gguf_bleu.engine.lanes import Engine
+
+    global _engine
+    _engine = Engine(setup, lambda fraction: emit(Stage("load", setup.model.name, fraction)))
+
+
 def generate(
-    send: Send, job: Job, sampling: Sampling, ending: Ending, done: Collection[int]
-) -> Usage:
-    return drive(send, job, lambda model: Generator(model, job.workload, sampling, ending), done)
+    emit: Listener,
+    blocks: Sequence[Block],
+    done: Collection[int],
+    sampling: "Sampling",
+    ending: Ending,
+) -> Iterator[Progress[Completion]]:
+    from gguf_bleu.engine.decoding import Generator
+
+    return _engine.run(Generator(_engine.model, sampling, ending), blocks, done)
 
 
-def measure(send: Send, job: Job) -> Usage:
-    return drive(send, job, lambda model: Measurer(model, job.workload))
+def measure(
+    emit: Listener, blocks: Sequence[Block], done: Collection[int]
+) -> Iterator[Progress[Likelihood]]:
+    from gguf_bleu.engine.decoding import Measurer
+
+    return _engine.run(Measurer(_engine.model), blocks, done)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from gguf_bleu.engine.work import Part, Prompt, Request, Workload
+from gguf_bleu.engine.work import Block, Part, Prompt, Request
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
@@ -84,17 +84,18 @@ class Tokenizer:
         given = max(1, _common(tokens, whole))
         return Request(whole[:given], target=whole[given:])
 
-    def factor(self, requests: Iterable[Request]) -> Workload:
+    def factor(self, requests: Iterable[tuple[int, Request]]) -> Block:
         """Split off the common prefix, without ever holding every whole prompt."""
         first: Sequence[int] = []
-        rests = []
-        for request in requests:
+        rests = {}
+        for n, request in requests:
             first = first or request.tokens
             # An encoder shares nothing. A decoder needs one token left, for its logits.
             shared = 0 if self.model.has_encoder else _common(first, request.tokens[:-1])
-            rests.append((shared, array("i", request.tokens[shared:]), array("i", request.target)))
-        length = min(shared for shared, _, _ in rests)
-        return Workload(
-            first[:length],
-            [Request(array("i", first[length:n]) + rest, target=t) for n, rest, t in rests],
-        )
+            rests[n] = shared, array("i", request.tokens[shared:]), array("i", request.target)
+        length = min(shared for shared, _, _ in rests.values())
+        factored = {
+            n: Request(array("i", first[length:shared]) + rest, target=target)
+            for n, (shared, rest, target) in rests.items()
+        }
+        return Block(first[:length], factored)

@@ -1,11 +1,11 @@
 """What crosses the pipe between a command and its worker process."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 
 class Part(NamedTuple):
@@ -16,14 +16,6 @@ class Part(NamedTuple):
 
 
 Prompt = tuple[Part, ...]
-
-
-@dataclass(frozen=True)
-class Sampling:
-    temperature: float
-    top_k: int
-    top_p: float
-    repeat_penalty: float
 
 
 class Ending(Protocol):
@@ -74,14 +66,17 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Block:
+    """The unit of work. Its batches depend on nothing but the plan and its own tokens."""
+
     prefix: Sequence[int]
-    requests: Sequence[Request]
+    requests: Mapping[int, Request]
+    """By their sentences' numbers."""
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """What planning needs to know of a workload, in tokens. All but the longest are means."""
+    """What planning needs to know of some sentences, in tokens. All but the longest are means."""
 
     count: int
     prefix: int
@@ -96,15 +91,15 @@ class Lengths:
     """For an encoder, which needs it in one batch."""
 
     @classmethod
-    def of(cls, workload: Workload, encoder: bool) -> Self:
-        requests = workload.requests
+    def of(cls, block: Block, encoder: bool) -> Self:
+        requests = block.requests.values()
         # An encoder's prompt stays out of the cache, and its decoder starts with one token.
         given = [(1 if encoder else len(r.tokens)) + len(r.target) for r in requests]
         at_limit = [n + request.limit for n, request in zip(given, requests, strict=True)]
         output = fmean(request.expected for request in requests)
         return cls(
             count=len(requests),
-            prefix=len(workload.prefix),
+            prefix=len(block.prefix),
             prompt=fmean(len(request.tokens) + len(request.target) for request in requests),
             output=output,
             likely_cells=fmean(given) + output,
@@ -113,7 +108,16 @@ class Lengths:
             longest_source=max(len(request.tokens) for request in requests) if encoder else 0,
         )
 
+    def covering(self, other: Self) -> Self:
+        """With room for the longest sequence of `other` too."""
+        cells = max(self.longest_cells, other.prefix + other.longest_cells - self.prefix)
+        source = max(self.longest_source, other.longest_source)
+        return replace(self, longest_cells=cells, longest_source=source)
 
+
+# Round numbers, so that the limits which people choose fall on a block's edge.
+BLOCK, LARGE_BLOCK = 200, 500
+_WIDEST_FOR_BLOCK = 128
 PROTOCOL_LENGTHS = Lengths(995, 287, 32, 36, 68, 132, 132)
 """Like those of the default test set and prompt, for Llama 2."""
 
@@ -140,13 +144,24 @@ class Plan:
     def refills(self) -> bool:
         return self.wave > self.parallel
 
+    @property
+    def block(self) -> int:
+        """Sentences in a block: enough to sort by length, and to fill the widest waves."""
+        return BLOCK if self.wave * self.lanes <= _WIDEST_FOR_BLOCK else LARGE_BLOCK
+
+    def holds(self, lengths: Lengths) -> bool:
+        """Its longest sequence fits, if only alone."""
+        fits_cache = lengths.prefix + lengths.longest_cells <= self.cells
+        return fits_cache and lengths.longest_source <= self.batch
+
 
 @dataclass(frozen=True)
-class Job:
+class Setup:
+    """A model, and how to load it."""
+
     model: Path
-    lora: Path | None
     plan: Plan
-    workload: Workload
+    lora: Path | None = None
     logit_scale: float = 1.0
     pinned: bool = False
     """The host's weights are in pinned memory. That alters speed, and no result."""
@@ -168,6 +183,9 @@ class Likelihood:
     top: list[int]
 
 
+Outcome = TypeVar("Outcome", Completion, Likelihood)
+
+
 @dataclass(frozen=True)
 class Usage:
     tokens: int = 0
@@ -178,10 +196,10 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Step:
+class Progress(Generic[Outcome]):
     fraction: float
     usage: Usage
-    finished: Sequence[Completion | Likelihood]
+    finished: Sequence[Outcome]
     prompts_read: int | None = None
     """Set while the passes hold mostly prompts."""
     speed: float = 0.0

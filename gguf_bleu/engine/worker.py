@@ -2,18 +2,20 @@
 
 import os
 import pickle
-import pkgutil
 import queue
 import signal
 import threading
 import traceback
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from gguf_bleu.errors import AllocationError, Error
+from gguf_bleu.events import Log
 
-_requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+_requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 _drafts: list[Path] = []
 
 
@@ -39,26 +41,33 @@ def main() -> None:
     os.dup2(2, 1)  # native code prints
     sending = threading.Lock()
 
-    def send(message: object, last: bool = False) -> None:
+    def send(message: object) -> None:
         try:
             with sending:
-                pickle.dump((last, message), replies)
+                pickle.dump(message, replies)
                 replies.flush()
         except OSError:  # Windows does not call it a broken pipe
             _leave()
 
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
-    from gguf_bleu.engine import tasks
+    from gguf_bleu.engine import library
+
+    def log(line: str) -> None:
+        send(Log(line))
 
     while True:
-        name, arguments, verbose, _drafts[:] = _requests.get()
+        task, arguments, keywords, verbose, _drafts[:] = pickle.loads(_requests.get())
         try:
-            with tasks.logging_to(send) if verbose else nullcontext():
-                send(pkgutil.resolve_name(name)(send, *arguments), last=True)
+            with library.watching(log) if verbose else nullcontext():
+                result = task(send, *arguments, **keywords)
+                # None ends a stream.
+                results = chain(result, [None]) if isinstance(result, Iterator) else [result]
+                for reply in results:
+                    send(reply)
         except MemoryError:
-            send(AllocationError("The worker process ran out of memory."), last=True)
+            send(AllocationError("The worker process ran out of memory."))
         except (Error, OSError) as error:
-            send(error, last=True)
+            send(error)
 
 
 if __name__ == "__main__":

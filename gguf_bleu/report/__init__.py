@@ -1,12 +1,14 @@
 """Results as words, tables and pages."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from gguf_bleu import storage
-from gguf_bleu.api import arguments, outputs
-from gguf_bleu.api.results import Result
+from gguf_bleu import outputs, storage
 from gguf_bleu.errors import InputError
+from gguf_bleu.paths import PathLike, as_path
 from gguf_bleu.report import section
+from gguf_bleu.results.result import Result
+from gguf_bleu.settings.declaration import Settings, takes
 
 _HTML, _MARKDOWN = (".html", ".htm"), (".md", ".markdown")
 
@@ -23,14 +25,21 @@ def check(path: Path) -> None:
         section.around(path)
 
 
-@arguments.public
-def write(result: Result, path: storage.PathLike) -> None:
+@dataclass(frozen=True)
+class _Report(Settings):
+    result: Result
+    path: PathLike
+
+
+@takes(_Report)
+def write(report: _Report) -> None:
     """Write one self-contained HTML page or, by the path's ending, a section of a Markdown file."""
     from gguf_bleu.report import markdown, page
 
+    result, path = report.result, as_path(report.path)
     if not result.runs:
         raise InputError("A dry run has nothing to report.\nEvaluate without dry_run.")
-    check(path := arguments.path(path))
+    check(path)
     outputs.check([path], result.inputs)
     if path.suffix.lower() in _HTML:
         storage.write(path, page.render(result).encode())

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gguf_bleu.api.results import Result, Scored
-from gguf_bleu.scoring import metrics
+from gguf_bleu.results.result import Result, Scored
+from gguf_bleu.scoring import sacre
+from gguf_bleu.scoring.metrics import Corpus
 
 WIDTH, HEIGHT = 440, 280
 LEFT, RIGHT, TOP, BOTTOM = 40, 430, 12, 238
@@ -37,7 +38,7 @@ class Axis:
     @classmethod
     def over(cls, values: list[float], start: float, end: float, most: float = math.inf) -> "Axis":
         low, high = min(values), max(values)
-        margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
+        margin = round(high - low, 6) * 0.04 or abs(high) * 0.1 or 1
         low, high = max(0, low - margin), min(high + margin, most)
         unit = 10 ** math.floor(math.log10((high - low) / 6))
         step = next(unit * k for k in (1, 2, 5, 10) if unit * k >= (high - low) / 6)
@@ -87,8 +88,10 @@ def _by_length(result: Result) -> list[Series]:
     references = result.test_set.references
     lengths = np.array([len(text) for text in result.test_set.sources or references[0]])
     bands = np.array_split(np.argsort(lengths, kind="stable"), min(_BANDS, len(lengths)))
-    bleu = metrics.build(str(result.tokenize), len(references))[0]
-    statistics = bleu.statistics([run.translations for run in result.runs], references)
+    bleu = sacre.bleu(str(result.tokenize), len(references))
+    statistics = bleu.statistics(
+        Corpus(None, references), [run.translations for run in result.runs]
+    )
     return [
         Series(
             run.label,

@@ -2,8 +2,8 @@
 
 import re
 
-from gguf_bleu.api.results import Result
 from gguf_bleu.report import table, wording
+from gguf_bleu.results.result import Result
 from gguf_bleu.text import printable
 
 

@@ -4,8 +4,8 @@ import base64
 import hashlib
 from importlib.resources import files
 
-from gguf_bleu.api.results import Result
 from gguf_bleu.report import changes, charts, table, wording
+from gguf_bleu.results.result import Result
 from gguf_bleu.text import printable
 from gguf_bleu.version import __version__
 

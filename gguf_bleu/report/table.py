@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_bleu.api.results import Result, Scored
+from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.text import printable, size
 
 
@@ -41,18 +41,21 @@ def columns(result: Result) -> list[Column]:
         return lambda run: "" if (value := getattr(run, name)) is None else form(value)
 
     def metric(name: str) -> Callable[[Scored], str]:
-        return lambda run: f"{run.scores[name].score:.1f}" if name in run.scores else ""
+        return lambda run: f"{run.scores[name].score:.1f}"
 
     several = len(result.runs) > 1
     makers: list[tuple[str, int, Callable[[Scored], str]]] = [
         ("Run" if result.runs[0].model else "File", 0, lambda run: printable(run.label)),
         ("Size", 3, field("size", size)),
         ("Bits", 9, field("bits", "{:.2f}".format)),
-        ("BLEU [95%]", 1, lambda run: with_interval(run, "bleu")),
+        (f"{result.titles[result.metric]} [95%]", 1, lambda run: with_interval(run, result.metric)),
         ("Difference [95%]", 2, lambda run: difference(run) if several else ""),
         ("p", 4, p_value),
-        ("chrF++", 5, metric("chrf++")),
-        ("TER", 6, metric("ter")),
+        *(
+            (title, 5, metric(name))
+            for name, title in result.titles.items()
+            if name != result.metric
+        ),
         ("Same", 7, lambda run: f"{run.identical:.0%}" if several else ""),
         ("Perplexity", 10, field("perplexity", "{:.4g}".format)),
         (

@@ -1,6 +1,6 @@
 """The sentences around a result's numbers."""
 
-from gguf_bleu.api.results import Result, Scored
+from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.text import counted, listed
 
 _REFERENCES = {
@@ -9,7 +9,6 @@ _REFERENCES = {
     "model-written": "model-written, for trying the tool only",
     "unknown": "of unknown origin",
 }
-_METRICS = {"bleu": "BLEU", "chrf++": "chrF++", "ter": "TER"}
 
 
 def title(result: Result) -> str:
@@ -21,10 +20,9 @@ def answer(result: Result) -> list[str]:
     if result.verdict:
         return result.verdict.lines
     run = result.runs[0]
-    low, high = run.bleu.ci
-    return [
-        f"{run.label}: BLEU {run.bleu.score:.1f} (95%: {low:.1f} to {high:.1f}), {run.reading}."
-    ]
+    score, unit = run.scores[result.metric], result.titles[result.metric]
+    low, high = score.ci
+    return [f"{run.label}: {unit} {score.score:.1f} (95%: {low:.1f} to {high:.1f}), {run.reading}."]
 
 
 def legend(result: Result) -> str | None:
@@ -103,4 +101,6 @@ def facts(result: Result) -> list[tuple[str, str]]:
             ("Back end", _by_run(result, [str(run.backend) for run in runs])),
             ("Runs" if len(runs) > 1 else "Run", " ".join(run.id for run in runs)),
         ]
-    return found + [(_METRICS[name], score.signature) for name, score in runs[0].scores.items()]
+    return found + [
+        (result.titles[name], score.signature) for name, score in runs[0].scores.items()
+    ]

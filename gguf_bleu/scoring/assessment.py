@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from gguf_bleu.scoring import significance
-from gguf_bleu.scoring.metrics import Array, Metric
+from gguf_bleu.scoring.metrics import Array, Corpus, Metric
 
 Interval = tuple[float, float]
 
@@ -40,24 +40,24 @@ def _pooled(statistics: Array, groups: Sequence[int]) -> Array:
 def assess(
     ids: Sequence[str],
     systems: Sequence[Sequence[str]],
-    references: list[list[str]],
+    corpus: Corpus,
     metrics: Sequence[Metric],
     repeats: Sequence[int],
 ) -> tuple[list[dict[str, Score]], list[Comparison]]:
     """Sentences with the same number in `repeats` are drawn and swapped together."""
     statistics = {
-        metric.name: [_pooled(rows, repeats) for rows in metric.statistics(systems, references)]
+        metric.name: [_pooled(rows, repeats) for rows in metric.statistics(corpus, systems)]
         for metric in metrics
     }
     every = list(product(range(len(systems)), metrics))
-    resampled = significance.bootstrap([(m.many, statistics[m.name][n]) for n, m in every])
+    resampled = significance.bootstrap([(m.scores, statistics[m.name][n]) for n, m in every])
     samples = {(n, m.name): values for (n, m), values in zip(every, resampled, strict=True)}
     scores: list[dict[str, Score]] = [{} for _ in systems]
     for n, m in every:
         ci = significance.interval(samples[n, m.name])
         scores[n][m.name] = Score(m.score(statistics[m.name][n]), ci, m.signature)
     candidates, count = every[len(metrics) :], len(systems) - 1
-    pairs = [((m.many, statistics[m.name][n]), statistics[m.name][0]) for n, m in candidates]
+    pairs = [((m.scores, statistics[m.name][n]), statistics[m.name][0]) for n, m in candidates]
     comparisons = []
     for (n, m), p in zip(candidates, significance.p_values(pairs), strict=True):
         deltas = samples[n, m.name] - samples[0, m.name]

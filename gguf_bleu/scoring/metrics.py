@@ -1,111 +1,33 @@
-"""sacreBLEU's metrics, as statistics for each sentence that can be summed and resampled."""
+"""What a metric is: statistics for each sentence, whose sums give a score. So it can be resampled."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sacrebleu.metrics import BLEU, CHRF, TER  # type: ignore[attr-defined]
-
-from gguf_bleu import storage
-from gguf_bleu.engine import builds
-from gguf_bleu.errors import InputError
-from gguf_bleu.text import listed
 
 Array = NDArray[np.float64]
-_SLICE = 2000
-
-
-def _bleu(sums: Array) -> Array:
-    length, reference, matched, total = sums[:, 0], sums[:, 1], sums[:, 2:6], sums[:, 6:]
-    matched = np.where(matched > 0, matched, 0.5 ** (matched == 0).cumsum(axis=1))
-    precision = np.exp(np.log(matched / np.maximum(total, 1)).mean(axis=1))
-    brevity = np.exp(np.minimum(0, 1 - reference / np.maximum(length, 1)))
-    return np.where((sums[:, 2] > 0) & (total[:, -1] > 0), 100 * brevity * precision, 0)
-
-
-def _chrf(sums: Array) -> Array:
-    given, wanted, matched = sums[:, 0::3], sums[:, 1::3], sums[:, 2::3]
-    orders = np.maximum(((given > 0) & (wanted > 0)).sum(axis=1), 1)
-    precision = (matched / np.maximum(given, 1)).sum(axis=1) / orders
-    recall = (matched / np.maximum(wanted, 1)).sum(axis=1) / orders
-    return np.asarray(500 * precision * recall / np.maximum(4 * precision + recall, 1e-300))
-
-
-def _ter(sums: Array) -> Array:
-    edits, length = sums[:, 0], sums[:, 1]
-    return 100 * np.where(length > 0, edits / np.maximum(length, 1e-300), edits > 0)
 
 
 @dataclass(frozen=True)
-class Metric:
-    name: str
-    scorer: Any
-    many: Callable[[Array], Array]
-    """Scores for rows of summed statistics: the scorer's formula, for thousands at once."""
+class Corpus:
+    sources: Sequence[str] | None
+    references: list[list[str]]
+    """A list for each set of them."""
 
-    @property
-    def signature(self) -> str:
-        return str(self.scorer.get_signature())
+
+class Metric(Protocol):
+    name: str
+    """Its key in a result."""
+    title: str
+    signature: str
+
+    def statistics(self, corpus: Corpus, systems: Sequence[Sequence[str]]) -> list[Array]:
+        """For each system's translations, a row for each sentence."""
+
+    def scores(self, sums: Array) -> Array:
+        """One for each row of summed statistics. Higher is better in a metric that decides."""
 
     def score(self, statistics: Array) -> float:
-        return float(self.scorer._compute_score_from_stats(statistics.sum(axis=0).tolist()).score)
-
-    def sentence(self, translation: str, references: Sequence[str]) -> list[float]:
-        return list(
-            self.scorer._extract_corpus_statistics([translation], [[r] for r in references])[0]
-        )
-
-    def statistics(
-        self, systems: Sequence[Sequence[str]], references: list[list[str]]
-    ) -> list[Array]:
-        """A row for each sentence, for each system. Results are kept, since this is the slow part."""
-        common = [self.name, self.signature, storage.digest(references)]
-        keys = [[*common, storage.digest(list(system))] for system in systems]
-        found = [storage.recall("statistics", key) for key in keys]
-        fresh: dict[int, list[Any]] = {n: [] for n, rows in enumerate(found) if rows is None}
-        # In slices, because the n-grams of all references together would take gigabytes.
-        for start in range(0, len(references[0]) if fresh else 0, _SLICE):
-            part = slice(start, start + _SLICE)
-            self.scorer._ref_cache = self.scorer._cache_references([r[part] for r in references])
-            for n, rows in fresh.items():
-                rows += self.scorer._extract_corpus_statistics(systems[n][part], None)
-        for n, rows in fresh.items():
-            storage.remember("statistics", keys[n], rows)
-        return [np.array(fresh.get(n, rows), np.float64) for n, rows in enumerate(found)]
-
-
-def _bleu_scorer(tokenize: str) -> BLEU:
-    if tokenize not in BLEU.TOKENIZERS:
-        raise InputError(
-            f"--tokenize {tokenize} is unknown.\nChoose from {listed(BLEU.TOKENIZERS)}."
-        )
-    logging.getLogger("sacrebleu").setLevel(logging.ERROR)
-    try:
-        return BLEU(tokenize=tokenize, force=True)
-    except (ImportError, RuntimeError):
-        raise InputError(
-            f"The tokenizer {tokenize} needs an extra package. Install it:\n"
-            + builds.typed([*builds.installer(), f"sacrebleu[{tokenize[:2]}]"])
-        ) from None
-    except (OSError, SystemExit):
-        raise InputError(
-            f"The model of the tokenizer {tokenize} cannot be downloaded.\n"
-            "Check the connection, or choose another --tokenize."
-        ) from None
-
-
-def build(tokenize: str, reference_count: int, ter: bool = False) -> list[Metric]:
-    """BLEU first."""
-    metrics = [
-        Metric("bleu", _bleu_scorer(tokenize), _bleu),
-        Metric("chrf++", CHRF(word_order=2), _chrf),
-    ]
-    if ter:
-        unspaced = tokenize in ("zh", "ja-mecab")
-        metrics.append(Metric("ter", TER(normalized=unspaced, asian_support=unspaced), _ter))
-    for metric in metrics:
-        metric.scorer.num_refs = reference_count
-    return metrics
+        return float(self.scores(statistics.sum(axis=0, keepdims=True))[0])

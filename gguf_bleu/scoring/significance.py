@@ -10,14 +10,14 @@ ALPHA = 0.05
 RESAMPLES = 5000
 TRIALS = 10000
 _SEED = 12345
-_BLOCK = 1 << 19  # weights in memory at once
+_WEIGHTS_AT_ONCE = 1 << 19
 
-Series = tuple[Callable[[Array], Array], Array]
+Sample = tuple[Callable[[Array], Array], Array]
 """A metric's formula, and one system's statistics."""
 
 
-def _blocks(count: int, sentences: int) -> Iterator[int]:
-    rows = max(32, _BLOCK // sentences)
+def _batches(count: int, sentences: int) -> Iterator[int]:
+    rows = max(32, _WEIGHTS_AT_ONCE // sentences)
     return (min(rows, count - done) for done in range(0, count, rows))
 
 
@@ -25,12 +25,12 @@ def _apart(sums: Array, matrices: Sequence[Array]) -> list[Array]:
     return np.split(sums, np.cumsum([matrix.shape[1] for matrix in matrices])[:-1], axis=1)
 
 
-def bootstrap(series: Sequence[Series], resamples: int = RESAMPLES) -> list[Array]:
+def bootstrap(series: Sequence[Sample], resamples: int = RESAMPLES) -> list[Array]:
     """Each series' scores on resampled test sets. All see the same sets, so differences pair up."""
     matrices = [statistics for _, statistics in series]
     joined, n = np.hstack(matrices), len(matrices[0])
     random, sums = np.random.default_rng(_SEED), []
-    for rows in _blocks(resamples, n):
+    for rows in _batches(resamples, n):
         picks = random.integers(0, n, (rows, n), np.int32)
         sums.append(np.array([np.bincount(row, minlength=n) for row in picks], np.float64) @ joined)
     parts = _apart(np.vstack(sums), matrices)
@@ -42,7 +42,7 @@ def interval(samples: Array, alpha: float = ALPHA) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def p_values(pairs: Sequence[tuple[Series, Array]], trials: int = TRIALS) -> list[float]:
+def p_values(pairs: Sequence[tuple[Sample, Array]], trials: int = TRIALS) -> list[float]:
     """For each series against its baseline's statistics: how often swapping the two systems'
     sentences at random gives a difference at least as large. Ties count, so equal systems get 1.
     """
@@ -51,7 +51,7 @@ def p_values(pairs: Sequence[tuple[Series, Array]], trials: int = TRIALS) -> lis
     changes = [statistics - baseline for (_, statistics), baseline in pairs]
     joined, n = np.hstack(changes), len(changes[0])
     random, moved = np.random.default_rng(_SEED), []
-    for rows in _blocks(trials, n):
+    for rows in _batches(trials, n):
         bits = random.integers(0, 256, (rows, -(-n // 8)), np.uint8)
         moved.append(np.unpackbits(bits, axis=1, count=n).astype(np.float64) @ joined)
     found = []

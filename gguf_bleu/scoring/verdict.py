@@ -96,10 +96,10 @@ def withheld(verdict: Verdict, baseline: str, bleu: float) -> Verdict:
 
 
 def decide(
-    systems: Sequence[System], comparisons: Sequence[Comparison], margin: float, n: int
+    systems: Sequence[System], comparisons: Sequence[Comparison], margin: float, unit: str, n: int
 ) -> Verdict:
-    """`comparisons` are the BLEU differences of the other systems from the first."""
-    baseline, bound = systems[0], f"{margin:g} BLEU"
+    """`comparisons` are the differences of the other systems from the first."""
+    baseline, bound = systems[0], f"{margin:g} {unit}"
     findings = [_find(comparison, margin, n, len(comparisons)) for comparison in comparisons]
     judged = list(zip(systems[1:], findings, strict=True))
     within = [s for s, f in judged if f.outcome == "within"]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gguf_bleu import forecast, storage
+from gguf_bleu.engine import tasks
 from gguf_bleu.engine.builds import REQUIREMENT
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.errors import InputError
@@ -80,8 +81,7 @@ def _quantize(
     history = {model.IMATRIX_KEY: options.imatrix.name} if options.imatrix else {}
     if source.made_from not in levels.UNQUANTIZED:
         history[model.REQUANTIZED_KEY] = str(source.made_from)
-    arguments = files[0], draft, file_type, matrix, history, source.label
-    worker.call("quantize", *arguments, drafts=[draft])
+    worker.call(tasks.quantize, files[0], draft, file_type, matrix, history, source.label)
 
 
 def obtain(
@@ -119,12 +119,13 @@ def _make(
     emit: Listener,
     verbose: bool,
 ) -> None:
-    with storage.drafting(target) as draft, Worker(emit, verbose) as worker:
+    with storage.drafting(target) as draft, Worker(emit, verbose, [draft]) as worker:
         if source.checkpoint and level == "F16":
+            from gguf_bleu.weights.convert.writing import convert
+
             emit(Stage("convert", source.name))
             files = {file.path.name: file.path for file in source.files}
-            task = "gguf_bleu.weights.convert.writing:convert"
-            worker.call(task, source.name, files, draft, drafts=[draft])
+            worker.call(convert, source.name, files, draft)
         else:
             emit(Stage("quantize", source.label))
             _quantize(worker, origin, draft, source, options)

@@ -2,9 +2,12 @@
 
 import re
 from contextlib import closing
+from itertools import chain
 
+from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.work import Job, Plan, Request, Sampling, StopAt, Workload
+from gguf_bleu.engine.sampling import Sampling
+from gguf_bleu.engine.work import Block, Plan, Request, Setup, StopAt
 
 GREEDY = Sampling(0, 0, 1, 1.18)
 NEVER = StopAt(b"(?!)")
@@ -22,37 +25,49 @@ def plan(parallel, **changes):
     return Plan(parallel=parallel, **usual | changes)
 
 
-def finished(task, job, *arguments):
-    found = []
+def block(prefix, requests):
+    return Block(prefix, dict(enumerate(requests)))
+
+
+def finished(setup, task, *arguments):
     with Worker() as worker:
-        worker.call(task, job, *arguments, on_step=lambda step: found.extend(step.finished))
+        worker.call(tasks.load, setup)
+        found = [item for progress in worker.stream(task, *arguments) for item in progress.finished]
     return sorted(found, key=lambda item: item.index)
 
 
 def nll(model, prompt, target):
-    workload = Workload([], [Request(prompt, target=target)])
-    return finished("measure", Job(model.files[0], None, plan(1), workload, model.logit_scale))[
-        0
-    ].nll
+    setup = Setup(model.files[0], plan(1), logit_scale=model.logit_scale)
+    return finished(setup, tasks.measure, [block([], [Request(prompt, target=target)])], ())[0].nll
 
 
-def evaluated(send, job):
-    """The tokens in each sequence's cache when its first logits are taken."""
-    from gguf_bleu.engine import native, tasks
+def passes(send, setup, blocks):
+    """Generate. Gives each pass's tokens, as `Context.decode` takes them, and the completions."""
+    from gguf_bleu.engine import native
 
-    caches, prompts, decode = {}, [], native.Context.decode
+    seen, decode = [], native.Context.decode
 
     def watched(context, entries, outputs=0):
-        for token, position, sequence, wanted in entries:
-            cache = caches.setdefault(sequence, list(caches.get(job.plan.parallel, [])))
-            assert position == len(cache)
-            cache.append(token)
-            if wanted:
-                prompts.append(caches.pop(sequence))
+        seen.append(list(entries))
         return decode(context, entries, outputs)
 
     native.Context.decode = watched
-    tasks.generate(send, job, GREEDY, NEVER, ())
+    tasks.load(send, setup)
+    steps = tasks.generate(send, blocks, (), GREEDY, NEVER)
+    done = sorted((item for step in steps for item in step.finished), key=lambda item: item.index)
+    native.Context.decode = decode
+    return seen, done
+
+
+def evaluated(send, setup, block):
+    """The tokens in each sequence's cache when its first logits are taken."""
+    caches, prompts = {}, []
+    for token, position, sequence, wanted in chain(*passes(send, setup, [block])[0]):
+        cache = caches.setdefault(sequence, list(caches.get(setup.plan.parallel, [])))
+        assert position == len(cache)
+        cache.append(token)
+        if wanted:
+            prompts.append(caches.pop(sequence))
     return prompts
 
 
@@ -80,12 +95,12 @@ def whole_tokens(send, path, texts, special):
     return [model.tokenize(text.encode(), add_bos=not special, special=special) for text in texts]
 
 
-def replay(send, job, outputs, stop):
-    """Run the real passes, but take the given tokens in place of sampled ones."""
-    from gguf_bleu.engine import decoding, tasks
+def replay(send, blocks, outputs, stop):
+    """Run the loaded model's passes, but take the given tokens in place of sampled ones."""
+    from gguf_bleu.engine import decoding
 
     class Replay(decoding.Generator):
         def next_tokens(self, owners, logits):
             return [outputs[s.index][len(s.tokens) - s.given] for s in owners]
 
-    return tasks.drive(send, job, lambda model: Replay(model, job.workload, GREEDY, stop))
+    return tasks._engine.run(Replay(tasks._engine.model, GREEDY, stop), blocks, ())

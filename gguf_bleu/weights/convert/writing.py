@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 
 from gguf_bleu.engine import tasks
-from gguf_bleu.events import Stage
+from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights.convert import architectures, vocabulary
 from gguf_bleu.weights.convert.checkpoint import Checkpoint
 
@@ -38,7 +38,7 @@ def _check_tokenizer(checkpoint: Checkpoint, encode: vocabulary.Encode, path: Pa
             )
 
 
-def convert(send: tasks.Send, name: str, files: dict[str, Path], path: Path) -> None:
+def convert(emit: Listener, name: str, files: dict[str, Path], path: Path) -> None:
     checkpoint = Checkpoint(name, files)
     architecture, describe = architectures.identify(checkpoint)
     writer = gguf.GGUFWriter(None, architecture)
@@ -62,7 +62,7 @@ def convert(send: tasks.Send, name: str, files: dict[str, Path], path: Path) -> 
     _write_header(writer, path)
     writer.write_ti_data_to_file()
     for n, (key, tensor) in enumerate(tensors.items()):
-        send(Stage("convert", name, n / len(tensors)))
+        emit(Stage("convert", name, n / len(tensors)))
         values = tensor.load()
         if not max(values.max(), -values.min()) <= np.finfo(types[key]).max:
             raise checkpoint.unsupported(f"{key} holds NaN or values beyond the range of F16")

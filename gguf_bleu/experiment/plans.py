@@ -1,10 +1,9 @@
 """Whether a model can run on this machine, and what could if it cannot."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from gguf_bleu.engine import placement
+from gguf_bleu.engine import placement, tasks
 from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.footprint import Shape
@@ -18,7 +17,7 @@ from gguf_bleu.weights.sources import Source
 
 
 def simulator(worker: Worker, path: Path, shape: Shape) -> Simulate:
-    return partial(worker.call, "simulate", path, shape)
+    return lambda plan: worker.call(tasks.simulate, path, shape, plan)
 
 
 def estimate_plan(
@@ -32,7 +31,7 @@ def estimate_plan(
     shape = (entry.family if entry else catalogue.SEVEN).shape(estimate)
     if not entry:
         options = PlacementOptions(0 if options.gpu_layers == 0 else "auto", None, options.threads)
-    return plan(source, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options)
+    return require_plan(source, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options)
 
 
 def _scaled(shape: Shape, factor: float) -> Shape:
@@ -57,7 +56,7 @@ def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
     return [(level, _scaled(shape, levels.bits(level) / own)) for level in lower]
 
 
-def plan(
+def require_plan(
     source: Source,
     shape: Shape,
     machine: Machine,

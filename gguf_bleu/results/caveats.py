@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gguf_bleu.api.results import Scored, Sentences
-from gguf_bleu.runs.record import Run
+from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.scoring import alignment
 from gguf_bleu.text import listed
 
 _THINKING = re.compile(r"<think(ing)?>|\[THINK\]")
 _TOKENIZED = re.compile(r"\w [.,]( |$)|@@ |▁|&apos; ?\w|@-@")
 _SAMPLE = 1000
-_TOKENIZED_SHARE, _UNKNOWN_SHARE, _REPEATED_SHARE = 0.4, 0.01, 0.02
+_TOKENIZED_SHARE = 0.4
+_REPEATED_SHARE = 0.02
 
 
 def on_outputs(run: Scored) -> Iterator[str]:
@@ -47,27 +47,3 @@ def on_text(test_set: Sentences, runs: Sequence[Scored], distinct: int) -> Itera
             f"Only {distinct:,} of the {count:,} pairs are different. Intervals and p-values count "
             "the repeats of a pair as one piece of evidence."
         )
-
-
-def on_runs(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
-    test_set = runs[0].test_set
-    if shift := alignment.find_shift(runs[0].translations, test_set.references[0]):
-        yield (
-            f"The sources and references of {test_set.name} are out of step from pair "
-            f"{test_set.first + shift.line + 1:,} on, so these scores are too low. Make them match."
-        )
-    said = set()
-    for run, label in zip(runs, labels, strict=True):
-        for side, share in vars(run.unknown_letters).items() if run.unknown_letters else ():
-            if share > _UNKNOWN_SHARE and (run.about.model, side) not in said:
-                said.add((run.about.model, side))
-                effect = "They reach it as <unk>" if side == "sources" else "It cannot write them"
-                yield (
-                    f"The vocabulary of {run.about.model} cannot spell {share:.0%} of the letters "
-                    f"in the {side}. {effect}: choose a model for this language."
-                )
-        for placement in (placement for placement in run.placements if placement.after):
-            yield (
-                f"{label} changed its plan after {placement.after:,} sentences "
-                f"({placement.reason}), so a fresh run may differ."
-            )

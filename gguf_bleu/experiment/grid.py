@@ -2,56 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 from gguf_bleu import events, forecast, prompts, storage
-from gguf_bleu.api import plans, settings, summarizing
-from gguf_bleu.api.cell import Cell, Loaded
-from gguf_bleu.api.results import Failure, Preview
-from gguf_bleu.api.running import Runner
-from gguf_bleu.api.weights import this_machine
 from gguf_bleu.engine import builds, driver_check, placement
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.placement import SizedPlan
-from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Lengths
+from gguf_bleu.engine.work import PROTOCOL_LENGTHS
 from gguf_bleu.errors import AllocationError, Error, RunError, TooLargeError
-from gguf_bleu.events import Listener, Note
+from gguf_bleu.events import Note
+from gguf_bleu.experiment import environment, plans
+from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.recipe import Cell
+from gguf_bleu.experiment.recorder import Recorder
+from gguf_bleu.experiment.runner import Runner
+from gguf_bleu.results.labels import labels
+from gguf_bleu.results.result import Failure, Preview
 from gguf_bleu.runs import store
-from gguf_bleu.runs.record import Run
-from gguf_bleu.scoring.metrics import Metric
+from gguf_bleu.runs.run import Run
+from gguf_bleu.scoring.sacre import SacreMetric
+from gguf_bleu.settings import EvalSettings
 from gguf_bleu.text import roughly
-from gguf_bleu.weights import catalogue, model, supply
-from gguf_bleu.weights.sources import WeightOptions
+from gguf_bleu.weights import catalogue, supply
 
 
-@dataclass
 class Grid:
-    cells: list[Cell]
-    options: WeightOptions
-    emit: Listener
-    verbose: bool
-    only_fitting: bool
-    errors: dict[int, Error] = field(default_factory=dict)
-
-    @cached_property
-    def labels(self) -> list[str]:
-        parts = [
-            (
-                c.source.name,
-                c.source.level or "",
-                f"{len(c.examples)}-shot",
-                settings.preset_name(c.preset, vars(c.sampling)),
-                c.style.name,
-            )
-            for c in self.cells
-        ]
-        return summarizing.labels(parts, [f"#{n + 1}" for n in range(len(parts))])
+    def __init__(self, cells: list[Cell], settings: EvalSettings) -> None:
+        self.cells, self.settings, self.emit = cells, settings, settings.on_event
+        self.labels = labels([c.info for c in cells], [f"#{n + 1}" for n in range(len(cells))])
+        self.errors: dict[int, Error] = {}
 
     @cached_property
     def machine(self) -> Machine:
-        return this_machine()
+        return environment.this_machine()
 
     @property
     def failures(self) -> list[Failure]:
@@ -59,7 +44,7 @@ class Grid:
         return [Failure(self.labels[n], str(e)) for n, e in errors if not self._is_excused(e)]
 
     def _is_excused(self, error: Error) -> bool:
-        return self.only_fitting and isinstance(error, TooLargeError)
+        return self.settings.only_fitting and isinstance(error, TooLargeError)
 
     def _open(self) -> list[tuple[int, Cell]]:
         return [(n, cell) for n, cell in enumerate(self.cells) if n not in self.errors]
@@ -81,84 +66,78 @@ class Grid:
             outcome = "is left out" if self._is_excused(failure) else "failed"
             self.emit(Note(f"{self.labels[n]} {outcome}: {failure}"))
 
-    def _loaded(self, cell: Cell) -> Loaded | None:
-        path = supply.ready(cell.source, self.options, self.emit)
-        return Loaded(cell, model.inspect(path)) if path else None
+    def _ready(self, cell: Cell) -> Job | None:
+        return Job.if_ready(cell, self.emit, self.settings.verbose)
 
     def _estimate(self, cell: Cell) -> SizedPlan:
-        sentences = len(cell.test_set.sources)
-        return plans.estimate_plan(cell.source, self.machine, cell.placement, sentences)
+        return plans.estimate_plan(cell.source, self.machine, cell.recipe.placement, cell.count)
 
     def _check_drivers(self, sized: SizedPlan) -> None:
         """A GPU that is too full for the check now gets it when a plan comes to use it."""
         for name in sized.plan.layers:
-            with Worker(self.emit, self.verbose) as worker, suppress(AllocationError):
+            with Worker(self.emit, self.settings.verbose) as worker, suppress(AllocationError):
                 driver_check.require(worker, self.machine.device(name), emit=self.emit)
 
-    def _seconds(self, cell: Cell, loaded: Loaded | None) -> float:
+    def _seconds(self, cell: Cell, job: Job | None) -> float:
         """A forecast from formulas alone."""
-        lengths = replace(PROTOCOL_LENGTHS, count=len(cell.test_set.sources))
-        if loaded:
-            sized = placement.best_plan(loaded.shape, self.machine, lengths, cell.placement)
+        lengths = replace(PROTOCOL_LENGTHS, count=cell.count)
+        if job:
+            sized = placement.best_plan(job.shape, self.machine, lengths, cell.recipe.placement)
         else:
             sized = self._estimate(cell)
         return forecast.run_seconds(sized.backend, sized.typical_seconds) if sized else 0
 
-    def check(self, fresh: bool) -> None:
-        storage.sweep(self.options.models)
-        work: list[tuple[Cell, Loaded | None]] = []
+    def check(self) -> None:
+        weights = self.cells[0].weights
+        storage.sweep(weights.models)
+        work: list[tuple[Cell, Job | None]] = []
         for n, cell in self._open():
             with self._contained(n):
-                loaded = self._loaded(cell)
-                if not loaded:
+                if not (job := self._ready(cell)):
                     self._check_drivers(self._estimate(cell))
-                if not loaded or fresh or not store.path(loaded.spec(self.emit).id).exists():
-                    work.append((cell, loaded))
-        wants_gpu = work and self.cells[0].placement.gpu_layers != 0
+                if not job or self.settings.fresh or not store.path(job.run_id).exists():
+                    work.append((cell, job))
+        wants_gpu = work and self.settings.gpu_layers != 0
         if wants_gpu and (warning := builds.idle_gpu(lambda: bool(self.machine.devices))):
             self.emit(Note(warning))
-        supply.announce([cell.source for _, cell in self._open()], self.options, self.emit)
+        supply.announce([cell.source for _, cell in self._open()], weights, self.emit)
         # A single model that is here gets a better forecast from its own plan.
-        if len(work) > 1 or (work and not work[0][1]):
-            seconds = sum(self._seconds(*item) for item in work)
+        if len(work) > 1 or any(job is None for _, job in work):
+            seconds = sum(self._seconds(cell, job) for cell, job in work)
             if seconds > forecast.WORTH_SAYING:
                 self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
 
-    def run(self, bleu: Metric, fresh: bool, likelihood: bool) -> dict[int, Run]:
+    def run(self, bleu: SacreMetric) -> dict[int, Run]:
         """The finished runs, by their cells' numbers."""
         runs: dict[int, Run] = {}
-        todo = self._open()
+        settings, todo = self.settings, self._open()
         # When a fresh grid is stopped and repeated, the cells that it has renewed are not redone.
-        key = [self.labels, self.cells[0].test_set.digest()]
-        renewed = (fresh and storage.recall("fresh", key)) or []
+        key = [self.labels, self.cells[0].test_set.digest()] if settings.fresh else None
+        renewed = (storage.recall("fresh", key) if key else None) or []
         for number, (n, cell) in enumerate(todo, 1):
             self.emit(events.Cell(number, len(todo), self.labels[n]))
             with self._contained(n):
-                loaded = Loaded(
-                    cell, supply.obtain(cell.source, self.options, self.emit, self.verbose)
-                )
-                runner, spec = Runner(loaded, bleu, self.emit, self.verbose), loaded.spec(self.emit)
-                runs[n] = runner.run(spec, fresh and spec.id not in renewed)
-                if fresh:
-                    storage.remember("fresh", key, renewed := [*renewed, spec.id])
-                if likelihood and not runs[n].likelihoods:
-                    runner.add_likelihoods(runs[n])
-        if fresh:
+                job = Job.obtain(cell, self.emit, settings.verbose)
+                fresh = settings.fresh and job.run_id not in renewed
+                with Recorder(job, fresh) as recorder:
+                    recorder.translate(bleu)
+                    if fresh:
+                        renewed.append(job.run_id)
+                        storage.remember("fresh", key, renewed)
+                    if settings.likelihood:
+                        recorder.measure()
+                    runs[n] = recorder.run
+        if settings.fresh:
             storage.remember("fresh", key, [])
         return runs
 
     def _preview(self, cell: Cell, label: str) -> Preview:
-        if loaded := self._loaded(cell):
-            with Worker(self.emit, self.verbose) as worker:
-                shape = loaded.shape
-                lengths = Lengths.of(loaded.translation_work(worker), shape.encoder)
-                simulate = plans.simulator(worker, loaded.model.files[0], shape)
-                machine = worker.machine()
-                sized = plans.plan(cell.source, shape, machine, lengths, cell.placement, simulate)
-            layout, planned = loaded.layout, sized.describe()
+        if job := self._ready(cell):
+            with Runner(job) as runner:
+                layout, planned = job.layout, runner.preview().describe()
         else:
             # Only its file tells how an unknown model is prompted.
-            needs_file = cell.style.name in ("auto", "chat", "madlad")
+            needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")
             is_known = cell.source.name in catalogue.MODELS or not needs_file
             layout = cell.layout(prompts.PromptFormat()) if is_known else ()
             planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"

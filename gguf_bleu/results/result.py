@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from gguf_bleu.data.testset import References
+from gguf_bleu.data.testset import References, TestSet
 from gguf_bleu.errors import InputError
 from gguf_bleu.scoring.assessment import Comparison, Score
 from gguf_bleu.scoring.verdict import Verdict
@@ -77,6 +77,17 @@ class Sentences:
     references: list[list[str]] = field(repr=False)
     held_out: int = 0
 
+    @classmethod
+    def of(cls, test_set: TestSet) -> Self:
+        return cls(
+            name=test_set.name,
+            pair=str(test_set.pair),
+            kind=test_set.kind,
+            sources=test_set.sources,
+            references=test_set.references,
+            held_out=test_set.first,
+        )
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -95,14 +106,19 @@ class Result:
     comparisons: list[Comparison] = field(default_factory=list)
     verdict: Verdict | None = None
     tokenize: str | None = None
+    metric: str = "bleu"
+    """The one that the verdict and its margin use."""
+    titles: dict[str, str] = field(default_factory=dict, repr=False)
+    """Of the metrics, by name."""
     notes: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list, repr=False, compare=False)
     """The files and folders that it was made from. No report is written over them."""
 
-    def against_baseline(self, run: Scored, metric: str = "bleu") -> Comparison | None:
+    def against_baseline(self, run: Scored, metric: str | None = None) -> Comparison | None:
         """None for the baseline itself."""
+        metric = self.metric if metric is None else metric
         places = [n for n, own in enumerate(self.runs) if own is run]
         places += [n for n, own in enumerate(self.runs) if own == run]
         if not places:
@@ -116,7 +132,7 @@ class Result:
         runs = [replace(run, translations=[]) for run in self.runs]
         test_set = replace(self.test_set, sources=None, references=[])
         fields = asdict(replace(self, runs=runs, test_set=test_set))
-        del fields["inputs"]
+        del fields["inputs"], fields["titles"]
         for run in fields["runs"]:
             del run["translations"]
         fields["test_set"] = {

@@ -1,22 +1,23 @@
-"""`score`."""
+"""`score`: the result of translations that were made elsewhere."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gguf_bleu.api import arguments, outputs, settings, summarizing
-from gguf_bleu.api.arguments import Paths, Texts
-from gguf_bleu.api.results import Result, Scored, Sentences
-from gguf_bleu.api.settings import Scoring
+from gguf_bleu import outputs
 from gguf_bleu.data import sides
+from gguf_bleu.data.given import data_options, texts
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.data.sides import Side
-from gguf_bleu.data.testset import is_canary, scored_lines, with_gaps
+from gguf_bleu.data.testset import is_canary, limit_notes, scored_lines, with_gaps
 from gguf_bleu.data.wmt import Key
 from gguf_bleu.errors import InputError
+from gguf_bleu.paths import as_paths
+from gguf_bleu.results.result import Result, Scored, Sentences
+from gguf_bleu.results.summary import Scoring, summarize
 from gguf_bleu.scoring import alignment
-from gguf_bleu.storage import PathLike
+from gguf_bleu.settings import ARTICLE_SHOTS, ScoreSettings
 from gguf_bleu.text import counted
 
 
@@ -40,7 +41,7 @@ def _from_data(options: DataOptions) -> tuple[Sentences, list[str]]:
     sources, *references = (
         with_gaps(column, test_set.gaps) for column in (test_set.sources, *test_set.references)
     )
-    whole = replace(summarizing.sentences(test_set), sources=sources, references=references)
+    whole = replace(Sentences.of(test_set), sources=sources, references=references)
     return whole, list(test_set.notes)
 
 
@@ -67,10 +68,8 @@ def _fitted(side: Side, whole: Sentences, covered: range, shots: int) -> Side:
     if len(sides.trimmed(side.lines, needed)) != needed:
         scope = f"{whole.name} less its first {shots} pairs" if shots else whole.name
         advice = "If it translates the whole set, add --shots 0." if shots else ""
-        if not shots and len(side.lines) == len(_lines(whole, settings.ARTICLE_SHOTS, None)[0]):
-            advice = (
-                f"If eval wrote it, it lacks the examples: add --shots {settings.ARTICLE_SHOTS}."
-            )
+        if not shots and len(side.lines) == len(_lines(whole, ARTICLE_SHOTS, None)[0]):
+            advice = f"If eval wrote it, it lacks the examples: add --shots {ARTICLE_SHOTS}."
         sides.check_aligned(side.where, len(sides.trimmed(side.lines, left)), scope, left, advice)
     return replace(side, lines=side.lines[:needed] + [""] * (len(covered) - needed))
 
@@ -78,8 +77,8 @@ def _fitted(side: Side, whole: Sentences, covered: range, shots: int) -> Side:
 def _lines(whole: Sentences, shots: int, limit: int | None) -> tuple[range, set[int]]:
     """The lines that the translations cover, and those of them that `eval` would translate."""
     rows = zip(whole.sources or whole.references[0], *whole.references, strict=True)
-    texts = [row[0] if any(row) and not is_canary(row[0]) else None for row in rows]
-    covered, scored = scored_lines(texts, shots, limit)
+    sources = [row[0] if any(row) and not is_canary(row[0]) else None for row in rows]
+    covered, scored = scored_lines(sources, shots, limit)
     return covered, set(scored)
 
 
@@ -95,55 +94,28 @@ def _systems(given: Sequence[Side], rows: Sequence[int]) -> list[Scored]:
     ]
 
 
-@arguments.public
-def score(
-    hypotheses: Texts,
-    *,
-    reference: Texts = (),
-    source: Texts | None = None,
-    data: PathLike | None = None,
-    split: str | None = None,
-    pair: str | None = None,
-    source_column: str | int | None = None,
-    reference_column: str | int | Iterable[str | int] = (),
-    encoding: str | None = None,
-    shots: int | None = None,
-    limit: int | None = None,
-    force: bool = False,
-    tokenize: str | None = None,
-    ter: bool = False,
-    margin: float = 1.0,
-    also_writes: Paths = (),
-) -> Result:
-    """Score translations, given as files or as lists of sentences. The first is the baseline.
-
-    `shots` pairs at the top of the test set have no translation: 5 with `data`, as in `evaluate`,
-    and none with `reference`. `also_writes` is as in `evaluate`.
-    """
-    scoring, given = Scoring(tokenize, ter, margin), arguments.texts(hypotheses, "translations")
-    settings.check(shots=shots, limit=limit)
-    options = arguments.data_options(
-        data, split, pair, source, reference, source_column, reference_column, encoding, force
-    )
-    if not given or bool(options.references) == bool(data):
+def result(settings: ScoreSettings) -> Result:
+    given, options = texts(settings.hypotheses, "translations"), data_options(settings)
+    if not given or bool(options.references) == bool(options.data):
         raise InputError("Give files of translations, and either --reference FILE or --data NAME.")
     inputs = [*options.paths, *(one for one in given if isinstance(one, Path))]
-    outputs.check(arguments.paths(also_writes), inputs)
+    outputs.check(as_paths(settings.also_writes), inputs)
 
-    systems = sides.read_all(given, "hyp", encoding)
+    systems = sides.read_all(given, "hyp", options.encoding)
     notes: list[str]
     if options.references:
         (whole, keys), notes = _from_sides(options), []
     else:
         (whole, notes), keys = _from_data(options), None
-    shots = shots if shots is not None else 0 if options.references else settings.ARTICLE_SHOTS
-    covered, translated = _lines(whole, shots, limit)
+    usual_shots = 0 if options.references else ARTICLE_SHOTS
+    shots = usual_shots if settings.shots is None else settings.shots
+    covered, translated = _lines(whole, shots, settings.limit)
     if not translated:
         raise InputError(f"{whole.name} has no sentences to score.\nCheck the file, and --shots.")
     keys = keys and keys[covered.start : covered.stop]
     systems = [sides.in_order_of(side, keys, whole.name) for side in systems]
     systems = [_fitted(side, whole, covered, shots) for side in systems]
-    for side in () if force else systems:
+    for side in () if options.force else systems:
         _check_in_step(side, whole, covered, shots)
     # A line that `eval` leaves out counts only if a system has text there, as it does in sacreBLEU.
     kept = [
@@ -155,7 +127,7 @@ def score(
         references=[[column[n] for n in kept] for column in whole.references],
         held_out=shots,
     )
-    result = summarizing.summarize(
-        _systems(systems, [n - covered.start for n in kept]), test_set, scoring
-    )
-    return replace(result, notes=notes + result.notes, inputs=inputs)
+    scored = _systems(systems, [n - covered.start for n in kept])
+    summary = summarize(scored, test_set, Scoring.of(settings, test_set))
+    notes += limit_notes(whole.name, settings.limit, len(translated))
+    return replace(summary, notes=notes + summary.notes, inputs=inputs)

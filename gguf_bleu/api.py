@@ -1,0 +1,48 @@
+"""What the commands do. Each imports what it needs only when it runs, and prints nothing."""
+
+from pathlib import Path
+
+from gguf_bleu.results.result import Result
+from gguf_bleu.settings import CompareSettings, EvalSettings, PullSettings, ScoreSettings
+from gguf_bleu.settings.declaration import takes
+
+
+@takes(EvalSettings)
+def evaluate(settings: EvalSettings) -> Result:
+    """Translate and score, as `gguf-bleu eval` does. Each argument is the option of its name.
+
+    A failed cell of a grid is listed in `Result.failures`. If no cell is left, its error is raised.
+    `also_writes` are files that the caller means to write afterwards, such as a report. Like
+    `output`, they are refused before any work if they would land on an input.
+    """
+    from gguf_bleu.experiment import evaluation
+
+    return evaluation.run(settings)
+
+
+@takes(ScoreSettings)
+def score(settings: ScoreSettings) -> Result:
+    """Score translations, given as files or as lists of sentences. The first is the baseline.
+
+    `shots` pairs at the top of the test set have no translation: 5 with `data`, as in `evaluate`,
+    and none with `reference`. `also_writes` is as in `evaluate`.
+    """
+    from gguf_bleu.results import of_files
+
+    return of_files.result(settings)
+
+
+@takes(CompareSettings)
+def compare(settings: CompareSettings) -> Result:
+    """Compare stored runs, each given by id, unique prefix or file. The first is the baseline."""
+    from gguf_bleu.results import of_store
+
+    return of_store.result(settings)
+
+
+@takes(PullSettings)
+def pull(settings: PullSettings) -> list[Path]:
+    """Get each model's GGUF file. Damaged files, or with `fresh` all, are checked against the Hub."""
+    from gguf_bleu.weights import selection
+
+    return selection.pull(settings)

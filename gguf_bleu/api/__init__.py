@@ -1,1 +1,0 @@
-"""What the commands do. It joins the layers below, prints nothing, and emits events."""

@@ -1,0 +1,1 @@
+"""What to run, what comes next, and running it."""

@@ -1,0 +1,110 @@
+"""From settings to the cells that they ask for."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from gguf_bleu import outputs, prompts
+from gguf_bleu.data import given, loading
+from gguf_bleu.data.loading import DataOptions
+from gguf_bleu.data.testset import TestSet
+from gguf_bleu.engine import presets
+from gguf_bleu.engine.candidates import PlacementOptions
+from gguf_bleu.errors import InputError
+from gguf_bleu.events import Stage
+from gguf_bleu.experiment.recipe import Cell, Profile, Recipe
+from gguf_bleu.paths import as_path, as_paths
+from gguf_bleu.settings import ARTICLE_TOKENS, EvalSettings
+from gguf_bleu.text import counted
+from gguf_bleu.weights import model, selection
+from gguf_bleu.weights.sources import Source, WeightOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """All of an experiment but its models."""
+
+    recipes: list[Recipe]
+    test_set: TestSet
+    profile: Profile
+    weights: WeightOptions
+    inputs: list[Path]
+    """The user's files that it reads."""
+
+    def cells(self, sources: list[Source]) -> list[Cell]:
+        return [
+            Cell(
+                source=source,
+                weights=self.weights,
+                recipe=recipe,
+                test_set=self.test_set,
+                profile=self.profile,
+            )
+            for source, recipe in product(sources, self.recipes)
+        ]
+
+
+def _divide(
+    options: DataOptions, examples: DataOptions | None, shots: int, limit: int | None
+) -> tuple[prompts.Examples, TestSet, Profile]:
+    """The examples, the sentences that every cell scores, and the profile of all that it could."""
+    whole = loading.load(options)
+    pool = loading.load(replace(examples, pair=str(whole.pair))) if examples else whole
+    shown = list(zip(pool.sources[:shots], pool.references[0], strict=False))
+    if examples and set(shown) & set(zip(whole.sources[:limit], whole.references[0], strict=False)):
+        raise InputError(
+            f"Examples from {pool.name} are in the test set too, so the model would see "
+            "answers.\nLeave out --examples, or take them from other sentences."
+        )
+    held_out = 0 if examples else shots
+    unlimited = whole.part(held_out, None, pool.sources[:shots])
+    if len(shown) < shots or not unlimited.sources:
+        advice = (
+            ".\nLower --shots."
+            if examples
+            else " and one to score.\nLower --shots, or give --examples."
+        )
+        different = counted(len(set(pool.sources)), "different pair")
+        raise InputError(f"{pool.name} has {different}, too few for {shots} examples{advice}")
+    scored = whole.part(held_out, limit, pool.sources[:shots]) if limit else unlimited
+    return shown, scored, Profile.of(unlimited)
+
+
+def _name_of(options: DataOptions) -> str:
+    if options.source:
+        return str(options.source) if isinstance(options.source, Path) else ""
+    return options.data or "mlqe"
+
+
+def design(settings: EvalSettings) -> Design:
+    """Whatever can be refused without reading the test set is refused first."""
+    shots, styles = settings.grid("shots", int), settings.grid("prompt", prompts.Style.parse)
+    samplers = {n: presets.overridden(n, settings.overrides) for n in settings.grid("preset", str)}
+    lora = as_path(settings.lora) if settings.lora else None
+    if lora:
+        model.check_adapter(lora)
+    weights, data = selection.weight_options(settings), given.data_options(settings)
+    example_data = given.example_options(settings.examples, data)
+    inputs = [*data.paths, *(example_data.paths if example_data else ())]
+    inputs += [Path(style.name) for style in styles if style.template is not None]
+    inputs += filter(None, (lora, weights.imatrix))
+    outputs.check(as_paths(settings.also_writes), inputs)
+
+    settings.on_event(Stage("data", _name_of(data)))
+    examples, test_set, profile = _divide(data, example_data, max(shots), settings.limit)
+    recipes = [
+        Recipe(
+            style=style,
+            examples=examples[:count],
+            preset=preset,
+            sampling=samplers[preset],
+            seed=settings.seed,
+            max_tokens=settings.max_tokens or (ARTICLE_TOKENS if test_set.article else None),
+            lora=lora,
+            placement=PlacementOptions(settings.gpu_layers, settings.parallel, settings.threads),
+        )
+        for style, count, preset in product(styles, shots, samplers)
+    ]
+    return Design(
+        recipes=recipes, test_set=test_set, profile=profile, weights=weights, inputs=inputs
+    )

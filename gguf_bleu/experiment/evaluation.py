@@ -1,0 +1,53 @@
+"""`eval`: every cell on every sentence."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from gguf_bleu import outputs
+from gguf_bleu.errors import TooLargeError
+from gguf_bleu.events import Note
+from gguf_bleu.experiment.design import design
+from gguf_bleu.experiment.grid import Grid
+from gguf_bleu.paths import as_path, as_paths
+from gguf_bleu.results import of_runs
+from gguf_bleu.results.export import Export
+from gguf_bleu.results.result import Result, Sentences
+from gguf_bleu.results.summary import Scoring
+from gguf_bleu.settings import EvalSettings
+from gguf_bleu.text import listed
+from gguf_bleu.weights import selection
+
+
+def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) -> Result:
+    """A verdict against another baseline than the one asked for begins by saying so."""
+    if 0 in finished or not result.verdict:
+        return result
+    outcome = "does not fit" if isinstance(grid.errors[0], TooLargeError) else "failed"
+    first = f"The baseline {grid.labels[0]} {outcome}, so {result.runs[0].label} takes its place."
+    return replace(result, verdict=replace(result.verdict, lines=[first, *result.verdict.lines]))
+
+
+def run(settings: EvalSettings) -> Result:
+    asked = design(settings)
+    test_set, sentences = asked.test_set, Sentences.of(asked.test_set)
+    scoring = Scoring.of(settings, sentences)
+    quants = selection.named_levels(settings)
+    sources = selection.find_sources(settings.models, quants, asked.weights)
+    grid = Grid(asked.cells(sources), settings)
+    inputs = [*asked.inputs, *(path for source in sources for path in source.paths)]
+    export = Export(as_path(settings.output), grid.labels) if settings.output else None
+    outputs.check([*(export.paths if export else ()), *as_paths(settings.also_writes)], inputs)
+    grid.check()
+    if settings.dry_run:
+        notes = list(test_set.notes)
+        return Result(sentences, notes=notes, previews=grid.previews(), failures=grid.failures)
+
+    runs = grid.run(scoring.bleu)
+    if export:
+        translations = {grid.labels[n]: run.translations for n, run in runs.items()}
+        written = export.write(test_set, translations)
+        settings.on_event(Note(f"Wrote {listed(map(str, written))}"))
+    labels = [grid.labels[n] for n in runs] if len(grid.cells) > 1 else []
+    result = _with_baseline_named(of_runs.result(list(runs.values()), scoring, labels), grid, runs)
+    notes = [*test_set.notes, *result.notes]
+    return replace(result, failures=grid.failures, notes=notes, inputs=inputs)

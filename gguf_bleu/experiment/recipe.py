@@ -1,0 +1,92 @@
+"""What was asked for, as plain data that any process or machine can run."""
+
+import heapq
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gguf_bleu import prompts, storage
+from gguf_bleu.data.testset import TestSet
+from gguf_bleu.engine import presets
+from gguf_bleu.engine.candidates import PlacementOptions
+from gguf_bleu.engine.sampling import Sampling
+from gguf_bleu.engine.work import BLOCK
+from gguf_bleu.runs.schema import RunInfo
+from gguf_bleu.weights.sources import Source, WeightOptions
+
+_OPENING = 500
+_LONGEST = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to translate, whatever the model and the sentences."""
+
+    style: prompts.Style
+    examples: prompts.Examples
+    preset: str
+    sampling: Sampling
+    seed: int
+    max_tokens: int | None
+    lora: Path | None
+    placement: PlacementOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """Stands for the whole test set, so that token limits and plans do not depend on `--limit`."""
+
+    count: int
+    opening_sources: list[str]
+    opening_references: list[str]
+    spread: list[str]
+    """A block's worth of sources, from all over the set."""
+    longest: list[str]
+
+    @classmethod
+    def of(cls, whole: TestSet) -> Self:
+        count = len(whole.sources)
+        places = dict.fromkeys(n * count // BLOCK for n in range(BLOCK))
+        return cls(
+            count=count,
+            opening_sources=whole.sources[:_OPENING],
+            opening_references=whole.references[0][:_OPENING],
+            spread=[whole.sources[n] for n in places],
+            longest=heapq.nlargest(_LONGEST, whole.sources, key=lambda text: len(text.encode())),
+        )
+
+    def digest(self) -> str:
+        return storage.digest(vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One model, translating one test set by one recipe."""
+
+    source: Source
+    weights: WeightOptions
+    recipe: Recipe
+    test_set: TestSet
+    profile: Profile
+
+    @property
+    def count(self) -> int:
+        return len(self.test_set.sources)
+
+    @property
+    def info(self) -> RunInfo:
+        """As far as it is known without the model's file."""
+        recipe = self.recipe
+        return RunInfo(
+            model=self.source.name,
+            quant=self.source.level or "",
+            lora=recipe.lora.name if recipe.lora else None,
+            prompt=recipe.style.name,
+            shots=len(recipe.examples),
+            preset=presets.name(recipe.preset, recipe.sampling),
+        )
+
+    def layout(self, prompt_format: prompts.PromptFormat) -> prompts.Layout:
+        style = self.recipe.style.settled(prompt_format)
+        examples = self.recipe.examples if style.takes_examples else []
+        return prompts.layout(style, self.test_set.pair, examples, prompt_format)

@@ -1,0 +1,122 @@
+"""Advancing a job's stored run: from the store, from a relative, or through a runner."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from msgspec import structs
+
+from gguf_bleu import storage
+from gguf_bleu.engine.work import Usage
+from gguf_bleu.events import Note, Stage, Translating
+from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.runner import Runner
+from gguf_bleu.runs import series, store
+from gguf_bleu.runs.journal import Journal
+from gguf_bleu.runs.run import Run
+from gguf_bleu.runs.schema import Translation
+from gguf_bleu.scoring.metrics import Array
+from gguf_bleu.scoring.sacre import SacreMetric
+
+
+class _RunningScore:
+    def __init__(self, metric: SacreMetric, references: list[list[str]]) -> None:
+        self.metric, self.references = metric, references
+        self.sums: Array | None = None
+
+    def add(self, rows: Iterable[Translation]) -> None:
+        for row in rows:
+            own = [column[row.n] for column in self.references]
+            statistics = np.array([self.metric.sentence(row.translation, own)])
+            self.sums = statistics if self.sums is None else self.sums + statistics
+
+    @property
+    def score(self) -> float | None:
+        return None if self.sums is None else self.metric.score(self.sums)
+
+
+class Recorder:
+    """It takes the run's lock, and starts a runner, only once there is work to do."""
+
+    def __init__(self, job: Job, fresh: bool = False) -> None:
+        self.job, self.emit, self.fresh = job, job.emit, fresh
+        self._finished = None if fresh else store.finished(job.run_id)
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._held.close()
+
+    @property
+    def run(self) -> Run:
+        """Under the names that the job gives it."""
+        run = self._finished or self._journal.run
+        head = structs.replace(run.head, info=self.job.info)
+        return replace(run, head=head, test_set=self.job.cell.test_set)
+
+    def translate(self, bleu: SacreMetric) -> None:
+        if self._finished:
+            return
+        journal, run = self._journal, self._journal.run
+        if len(run.rows) < run.count:
+            self._translate(_RunningScore(bleu, run.test_set.references))
+        if not run.unknown_letters:
+            journal.add([self._runner.blocks.unknown_letters()])
+        journal.finish()
+
+    def measure(self) -> None:
+        if len(self.run.likelihoods) == self.run.count:
+            return
+        self._finished = None
+        journal, label = self._journal, self.job.cell.source.label
+        for update in self._runner.measure(journal.run.count, journal.run.likelihoods.keys()):
+            journal.add(update.records)
+            if update.progress:
+                self.emit(Stage("likelihood", label, update.progress.fraction))
+
+    @cached_property
+    def _journal(self) -> Journal:
+        """Another command may have worked on the run while this one waited for it."""
+        self._held.enter_context(storage.locked(store.path(self.job.run_id), self.emit))
+        journal = Journal.open(self.job.new_run(self.fresh))
+        run = journal.run
+        if run.rows and not run.is_finished:
+            self.emit(Note(f"Resuming run {run.id}: {len(run.rows):,} of {run.count:,} are done."))
+        elif not (run.rows or self.fresh) and (inherited := series.inheritance(run)):
+            journal.add(inherited)
+            self.emit(Note(f"{len(run.rows):,} of {run.count:,} are taken from a stored run."))
+        return journal
+
+    @cached_property
+    def _runner(self) -> Runner:
+        run = self._journal.run
+        return self._held.enter_context(Runner(self.job, run.placements[-1] if run.rows else None))
+
+    def _translate(self, so_far: _RunningScore) -> None:
+        journal, run, usage = self._journal, self._journal.run, Usage()
+        so_far.add(run.rows.values())
+        for update in self._runner.translate(run.count, run.rows.keys()):
+            journal.add(update.records)
+            if not (progress := update.progress):
+                continue
+            rows = [record for record in update.records if isinstance(record, Translation)]
+            so_far.add(rows)
+            usage = progress.usage
+            self.emit(
+                Translating(
+                    done=len(run.rows),
+                    total=run.count,
+                    fraction=progress.fraction,
+                    tokens_per_second=progress.speed,
+                    bleu=so_far.score,
+                    latest=tuple(row.translation for row in rows),
+                    prompts_read=progress.prompts_read,
+                    expected_seconds=update.expected_seconds,
+                )
+            )
+        journal.add([run.cost_with(usage)])

@@ -1,0 +1,1 @@
+"""From runs or plain translations to scores, comparisons and a verdict."""

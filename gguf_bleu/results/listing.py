@@ -1,0 +1,81 @@
+"""`runs`: the stored runs in brief, and one of them in full."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gguf_bleu.errors import InputError
+from gguf_bleu.results import of_runs
+from gguf_bleu.results.result import Result, Sentences
+from gguf_bleu.results.summary import Scoring, as_scored
+from gguf_bleu.runs import codec, store
+from gguf_bleu.runs.run import Run
+from gguf_bleu.settings import ScoringSettings
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    id: str
+    status: str
+    created: str = ""
+    model: str = ""
+    test_set: str = ""
+    settings: str = ""
+    bleu: float | None = None
+    problem: str | None = None
+
+
+def _status(run: Run) -> str:
+    return "finished" if run.is_finished else f"partial {len(run.rows)}/{run.count}"
+
+
+def _usual_scoring(run: Run) -> Scoring:
+    return Scoring.of(ScoringSettings(), Sentences.of(run.test_set))
+
+
+def _bleu(run: Run) -> float | None:
+    try:
+        bleu = _usual_scoring(run).bleu
+    except InputError:  # a missing tokenizer is no fault of the run
+        return None
+    (statistics,) = bleu.statistics(*as_scored(Sentences.of(run.test_set), [run.translations]))
+    return bleu.score(statistics)
+
+
+def _listed(path: Path) -> ListedRun:
+    try:
+        run = codec.read(path)
+    except (InputError, OSError) as error:
+        return ListedRun(store.id_of(path), "unreadable", problem=str(error))
+    info, test_set = run.info, run.test_set
+    return ListedRun(
+        id=run.id,
+        status=_status(run),
+        created=run.head.created,
+        model=f"{info.model} {info.quant}",
+        test_set=f"{test_set.name} {test_set.pair}, {run.count:,} sentences",
+        settings=f"{info.prompt} prompt, {info.shots} shots, {info.preset}",
+        bleu=_bleu(run) if run.is_finished else None,
+    )
+
+
+def stored_runs() -> list[ListedRun]:
+    return sorted(map(_listed, store.paths()), key=lambda listed: listed.created)
+
+
+def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
+    """A run's result, which a partial one lacks, and how it was made."""
+    path = store.locate(name)
+    run = codec.read(path)
+    details = {
+        "status": _status(run),
+        "file": str(path),
+        "created": run.head.created,
+        "versions": run.head.versions,
+        "placements": list(map(msgspec.structs.asdict, run.placements)),
+        "spec": run.spec,
+    }
+    result = of_runs.result([run], _usual_scoring(run)) if run.is_finished else None
+    return result, msgspec.to_builtins(details)

@@ -1,0 +1,50 @@
+"""`compare`: the result of stored runs, by their names."""
+
+from dataclasses import replace
+
+from gguf_bleu import outputs
+from gguf_bleu.errors import InputError
+from gguf_bleu.paths import as_paths
+from gguf_bleu.results import of_runs
+from gguf_bleu.results.result import Result, Sentences
+from gguf_bleu.results.summary import Scoring
+from gguf_bleu.runs import codec, store
+from gguf_bleu.runs.run import Run
+from gguf_bleu.settings import CompareSettings
+
+
+def _difference(first: Run, second: Run) -> str:
+    a, b = first.test_set, second.test_set
+    if (a.first, len(a.sources)) != (b.first, len(b.sources)) or a.pair != b.pair:
+        spans = (
+            f"pairs {s.first + 1} to {s.first + len(s.sources)} of {s.name} {s.pair}"
+            for s in (a, b)
+        )
+        return ", against ".join(spans)
+    if len(a.references) != len(b.references):
+        return f"{len(a.references)} against {len(b.references)} sets of references"
+    columns = zip([a.sources, *a.references], [b.sources, *b.references], strict=True)
+    k, ours, theirs = next((k, x, y) for k, (x, y) in enumerate(columns) if x != y)
+    differing = [n for n, (x, y) in enumerate(zip(ours, theirs, strict=True)) if x != y]
+    what = "references" if k else "sources"
+    return f"{len(differing):,} {what} differ, first in pair {a.first + differing[0] + 1}"
+
+
+def result(settings: CompareSettings) -> Result:
+    files = [store.locate(str(name)) for name in as_paths(settings.runs)]
+    outputs.check(as_paths(settings.also_writes), files)
+    if not (runs := list(map(codec.read, files))):
+        raise InputError("Give at least one run.\nList them: gguf-bleu runs")
+    for run in runs:
+        if not run.is_finished:
+            raise InputError(
+                f"Run {run.id} is partial: it has {len(run.rows):,} of {run.count:,} "
+                "translations.\nRun its eval command again to finish it."
+            )
+        if run.spec.data != runs[0].spec.data:
+            raise InputError(
+                f"Runs {runs[0].id} and {run.id} are on different sentences: "
+                f"{_difference(runs[0], run)}.\nPut both into one eval command."
+            )
+    scoring = Scoring.of(settings, Sentences.of(runs[0].test_set))
+    return replace(of_runs.result(runs, scoring), inputs=files)

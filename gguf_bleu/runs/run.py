@@ -1,0 +1,98 @@
+"""A run in memory."""
+
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from gguf_bleu import storage
+from gguf_bleu.data.testset import TestSet
+from gguf_bleu.engine.work import Usage
+from gguf_bleu.runs.schema import (
+    Cost,
+    End,
+    Head,
+    Placement,
+    Record,
+    RunInfo,
+    SentenceLikelihood,
+    Spec,
+    TotalLikelihood,
+    Translation,
+    UnknownLetters,
+)
+
+
+@dataclass
+class Run:
+    head: Head
+    test_set: TestSet
+    placements: list[Placement] = field(default_factory=list)
+    rows: dict[int, Translation] = field(default_factory=dict)
+    cost: Cost = field(default_factory=Cost)
+    is_finished: bool = False
+    likelihoods: dict[int, SentenceLikelihood] = field(default_factory=dict)
+    stored_total: TotalLikelihood | None = None
+    unknown_letters: UnknownLetters | None = None
+
+    @property
+    def id(self) -> str:
+        return self.head.id
+
+    @property
+    def spec(self) -> Spec:
+        return self.head.spec
+
+    @property
+    def info(self) -> RunInfo:
+        return self.head.info
+
+    @property
+    def count(self) -> int:
+        """Of its sentences, translated or not."""
+        return len(self.test_set.sources)
+
+    @property
+    def translations(self) -> list[str]:
+        return [self.rows[n].translation for n in range(self.count)]
+
+    @property
+    def total_likelihood(self) -> TotalLikelihood | None:
+        """None until every sentence has been measured."""
+        if len(self.likelihoods) < self.count:
+            return self.stored_total
+        measured = [self.likelihoods[n] for n in range(self.count)]
+        top = [token for sentence in measured for token in sentence.top]
+        targets = storage.digest([sentence.target for sentence in measured if sentence.target])
+        return TotalLikelihood(sum(sentence.nll for sentence in measured), len(top), targets, top)
+
+    def cost_with(self, usage: Usage) -> Cost:
+        """After a further stretch of translating."""
+        return Cost(
+            tokens=self.cost.tokens + usage.tokens,
+            seconds=self.cost.seconds + usage.seconds,
+            passes=self.cost.passes + usage.passes,
+            host_memory=max(self.cost.host_memory, usage.host_memory),
+            device_memory=max(self.cost.device_memory, usage.device_memory),
+        )
+
+    def apply(self, record: Record) -> None:
+        """Raises ValueError for one that this run cannot have."""
+        match record:
+            case Translation() if record.n < self.count:
+                self.rows[record.n] = record
+            case SentenceLikelihood() if record.n < self.count:
+                self.likelihoods[record.n] = record
+            case Placement():
+                self.placements.append(record)
+            case UnknownLetters():
+                self.unknown_letters = record
+            case TotalLikelihood():
+                self.stored_total = record
+            case End():
+                if len(self.rows) < self.count or not self.placements:
+                    raise ValueError("an early end")
+                self.cost, self.is_finished = Cost(*structs.astuple(record)), True
+            case Cost():
+                self.cost = record
+            case _:
+                raise ValueError("no such sentence")

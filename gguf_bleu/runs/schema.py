@@ -1,0 +1,126 @@
+"""The records of a run's file. A field that is added needs a default, and then no migration."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from gguf_bleu.data.testset import References
+from gguf_bleu.engine.work import Plan
+
+FORMAT = 2
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A recipe by content, with its sentences and environment. The run's id is its digest."""
+
+    model: str
+    lora: str | None
+    data: str
+    first: Count
+    profile: str | None = None
+    prompt: list[tuple[str, bool] | None]
+    sampling: dict[str, int | float]
+    seed: int | None
+    max_tokens: int | None
+    placement: dict[str, Any]
+    engine: dict[str, Any]
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    """How to call a run. None of this alters it."""
+
+    model: str
+    quant: str
+    file: str = ""
+    size: Count = 0
+    bits: float = 0.0
+    lora: str | None
+    prompt: str
+    shots: Count
+    preset: str
+    imatrix: str | None = None
+    requantized_from: str | None = None
+
+
+class Head(Struct, frozen=True, kw_only=True, tag="run", rename={"info": "about"}):
+    format: int = FORMAT
+    id: str
+    created: str
+    fresh: bool
+    versions: dict[str, str]
+    info: RunInfo
+    spec: Spec
+
+
+class StoredSet(Struct, frozen=True, tag="test_set"):
+    name: str
+    pair: str
+    sources: list[str]
+    references: list[list[str]]
+    kind: References
+    first: Count
+    article: bool
+
+
+class Placement(Struct, frozen=True, tag="placement"):
+    plan: Plan
+    backend: str
+    hardware: dict[str, Any]
+    after: Count
+    """How many translations were done when this plan took over."""
+    reason: str
+
+
+class Translation(Struct, frozen=True, tag="row"):
+    n: Count
+    translation: str
+    tokens: Count
+    cut: bool
+    raw: str | None = None
+    """The whole output, after a chat prompt."""
+
+
+class UnknownLetters(Struct, frozen=True, tag="unknown_letters"):
+    """The shares of the letters that the model's vocabulary cannot spell."""
+
+    sources: float
+    references: float
+
+
+class Cost(Struct, frozen=True, tag="cost"):
+    """Of all translating so far."""
+
+    tokens: Count = 0
+    seconds: float = 0.0
+    passes: Count = 0
+    host_memory: Count = 0
+    device_memory: Count = 0
+
+
+class End(Cost, frozen=True, tag="end"):
+    pass
+
+
+class SentenceLikelihood(Struct, frozen=True, tag="sentence_likelihood"):
+    n: Count
+    nll: float
+    target: list[int]
+    top: list[int]
+    """The likeliest token at each of the target's places."""
+
+
+class TotalLikelihood(Struct, frozen=True, tag="likelihood"):
+    """Stored by format 1, which has none for single sentences."""
+
+    nll: float
+    tokens: Count
+    targets: str
+    """A digest of the references' tokens. Top tokens compare only where it is the same."""
+    top: list[int]
+
+
+Record = (
+    Placement | Translation | UnknownLetters | Cost | End | SentenceLikelihood | TotalLikelihood
+)
+"""What follows the first two lines."""

@@ -1,0 +1,37 @@
+"""Runs that differ only in how many sentences they have. They share their whole blocks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import structs
+
+from gguf_bleu.errors import InputError
+from gguf_bleu.runs import codec, store
+from gguf_bleu.runs.run import Run
+from gguf_bleu.runs.schema import Record
+
+
+def _relatives(run: Run) -> Iterator[Run]:
+    for path in store.paths():
+        with suppress(InputError, OSError, *codec.UNREADABLE), path.open("rb") as file:
+            head = codec.read_head(file.readline(), path.name)
+            if head.id != run.id and structs.replace(head.spec, data=run.spec.data) == run.spec:
+                yield codec.read(path)
+
+
+def _shared_records(run: Run, relative: Run) -> list[Record]:
+    if not relative.placements:
+        return []
+    block = relative.placements[-1].plan.block
+    count = min(run.count, relative.count) // block * block
+    rows = [row for n, row in relative.rows.items() if n < count]
+    if not rows or run.test_set.head(count).digest() != relative.test_set.head(count).digest():
+        return []
+    placements = [placement for placement in relative.placements if placement.after < len(rows)]
+    likelihoods = [measured for n, measured in relative.likelihoods.items() if n < count]
+    return [*placements, *rows, *likelihoods, relative.cost]
+
+
+def inheritance(run: Run) -> list[Record]:
+    """What a new run can take over from the relative that has most to give."""
+    return max((_shared_records(run, other) for other in _relatives(run)), key=len, default=[])

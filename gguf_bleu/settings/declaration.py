@@ -1,0 +1,134 @@
+"""How a setting is declared, and the checks that follow from that."""
+
+import functools
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from gguf_bleu.errors import InputError, RunError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S", bound="Settings")
+Kind = Callable[[str], object] | Literal["file", "folder", "name or path"]
+"""What the command line makes of an option's text. `bool` is a flag."""
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float = math.inf
+    includes_low: bool = True
+
+    def __contains__(self, value: float) -> bool:
+        clears_low = value >= self.low if self.includes_low else value > self.low
+        return clears_low and value <= self.high
+
+    def __str__(self) -> str:
+        start = "from" if self.includes_low else "above"
+        end = "up" if self.high == math.inf else f"up to {self.high:g}"
+        return f"{start} {self.low:g} {end}"
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    help: str
+    metavar: str | None = None
+    within: Range | None = None
+    many: Literal["repeated", "grid"] | None = None
+    """A grid option takes its values with commas too."""
+    short: str | None = None
+
+    def field(self, default: object = None) -> Any:
+        return field(default=default, metadata={"option": self})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    @classmethod
+    def options(cls) -> Iterator[tuple[str, Option, object]]:
+        """Each with its name and default. A field with no option is for Python callers alone."""
+        declared = (own for own in fields(cls) if "option" in own.metadata)
+        return ((own.name, own.metadata["option"], own.default) for own in declared)
+
+    def __post_init__(self) -> None:
+        for name, option, _ in self.options():
+            if option.within:
+                values = self.grid(name, int) if option.many else [getattr(self, name)]
+                for value in values:
+                    _check_range(name, value, option.within, is_whole=option.kind is not float)
+
+    def grid(self, name: str, parse: Callable[[str], R]) -> list[R]:
+        """A grid option's values, given as one, as a list, or as text with commas."""
+        given = getattr(self, name)
+        values = given.split(",") if isinstance(given, str) else given
+        texts = [str(v).strip() for v in values] if isinstance(values, Sequence) else [str(values)]
+        try:
+            found = list(dict.fromkeys(map(parse, filter(None, texts))))
+        except ValueError:
+            found = []
+        if not found:
+            raise InputError(
+                f"{flag(name)} cannot be {given!r}.\nGive one value, or several with commas."
+            )
+        return found
+
+
+def _check_range(name: str, value: object, within: Range, is_whole: bool) -> None:
+    if isinstance(value, int | float) and value not in within:
+        number = "whole number" if is_whole else "number"
+        raise InputError(f"{flag(name)} cannot be {value}.\nGive a {number} {within}.")
+
+
+def _is_a(value: object, hint: Any) -> bool:
+    """As far as that shows without looking inside it."""
+    origin = typing.get_origin(hint) or hint
+    if origin in (typing.Union, types.UnionType):
+        return any(_is_a(value, option) for option in typing.get_args(hint))
+    if origin is Literal:
+        return isinstance(value, str) and value in typing.get_args(hint)
+    if origin is bool:
+        return True
+    return isinstance(value, int | float if origin is float else origin)
+
+
+def _checked(name: str, value: Any, hint: Any, function: str) -> object:
+    if type(value).__module__ == "numpy" and not value.shape:
+        value = value.item()
+    if isinstance(value, bytes | set | frozenset) or not _is_a(value, hint):
+        raise InputError(f"{name} cannot be {repr(value)[:60]}.\nSee help({function}).")
+    return value
+
+
+def takes(settings: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
+    """Make a public function, whose arguments are those settings and whose errors are ours."""
+    signature = inspect.signature(settings)
+
+    def decorate(function: Callable[[S], R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+            bound = signature.bind(*arguments, **keywords)
+            for name, value in bound.arguments.items():
+                hint = signature.parameters[name].annotation
+                bound.arguments[name] = _checked(name, value, hint, function.__name__)
+            try:
+                return function(settings(*bound.args, **bound.kwargs))
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise RunError.of(error) from error
+
+        returned = function.__annotations__["return"]
+        public.__signature__ = signature.replace(return_annotation=returned)  # type: ignore[attr-defined]
+        return public
+
+    return decorate

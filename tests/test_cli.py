@@ -34,7 +34,8 @@ def every_command(group=main):
 def test_every_command_has_an_example_and_its_options_are_in_the_manual(command):
     assert re.search(r"Examples?:\n +gguf-bleu ", command.get_help(click.Context(command)))
     manual = (ROOT / "docs/commands.md").read_text("utf-8")
-    names = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
+    options = command.get_params(click.Context(command, help_option_names=[]))
+    names = [max(p.opts, key=len) for p in options if isinstance(p, click.Option)]
     assert [name for name in names if name not in manual] == []
 
 

@@ -1,5 +1,7 @@
 """The `gguf-bleu` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -65,5 +67,8 @@ def main() -> None:
     """
     # Resampling gains nothing from BLAS threads, which spin on the cores that llama.cpp needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting garbage among the imports, and again at exit, is a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

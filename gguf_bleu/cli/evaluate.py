@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 from gguf_bleu.cli import options
-from gguf_bleu.settings import EvalSettings
 
 
 @click.command(
     "eval",
     cls=options.Command,
+    settings="EvalSettings",
     short_help="Translate and score. Several models or levels give a comparison.",
 )
 @options.models
-@options.declared_in(EvalSettings)
 @options.report
 @options.as_json
 def evaluate(models: tuple[str, ...], report: Path | None, as_json: bool, **given: Any) -> None:

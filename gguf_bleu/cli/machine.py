@@ -7,13 +7,11 @@ import click
 
 from gguf_bleu import __version__
 from gguf_bleu.cli import options
-from gguf_bleu.settings import PullSettings
 from gguf_bleu.text import printable, size
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, settings="PullSettings")
 @options.models
-@options.declared_in(PullSettings)
 def pull(models: tuple[str, ...], **given: Any) -> None:
     """Download models without running them, and print their paths.
 
@@ -32,8 +30,7 @@ def pull(models: tuple[str, ...], **given: Any) -> None:
         click.echo(printable(str(path)))
 
 
-@click.command(cls=options.Command)
-@options.models_dir
+@click.command(cls=options.Command, settings="FolderSettings")
 @options.as_json
 def models(models_dir: str | None, as_json: bool) -> None:
     """List Llama 2's files and local ones, with what fits this machine.
@@ -73,8 +70,7 @@ def models(models_dir: str | None, as_json: bool) -> None:
         output.print_table(("File", "Level", "Size", "Fits"), rows)
 
 
-@click.command(cls=options.Command)
-@options.models_dir
+@click.command(cls=options.Command, settings="FolderSettings")
 def doctor(models_dir: str | None) -> None:
     """Check the build, the memory and each GPU against the CPU, and say how to fix what is wrong.
 

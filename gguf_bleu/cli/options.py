@@ -1,18 +1,18 @@
 """Options: those that follow from the settings, and the few that only commands have."""
 
-from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click import option
 
-from gguf_bleu.settings import ModelSettings
-from gguf_bleu.settings.declaration import Kind, Option, Settings, flag
+if TYPE_CHECKING:
+    from gguf_bleu.settings.declaration import Option
 
-F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, dir_okay=False)
-_PATHS: dict[Kind, click.Path] = {
+_PATHS: dict[object, click.Path] = {
     "file": FILE,
     "folder": click.Path(file_okay=False),
     "name or path": click.Path(),
@@ -20,9 +20,23 @@ _PATHS: dict[Kind, click.Path] = {
 
 
 class Command(click.Command):
-    """click would keep only the last value of a repeated option."""
+    """It has an option for each field of a class of `gguf_bleu.settings`, before those of its own."""
+
+    def __init__(self, *arguments: Any, settings: str, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._settings = settings
+
+    @cached_property
+    def _declared(self) -> list[click.Parameter]:
+        """Made on demand, so that the list of commands comes at once."""
+        settings = getattr(import_module("gguf_bleu.settings"), self._settings)
+        return [_click_option(*declared) for declared in settings.options()]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*self._declared, *super().get_params(ctx)]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would keep only the last value of a repeated option."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for parameter in given:
             takes_one = isinstance(parameter, click.Option) and not parameter.is_flag
@@ -35,7 +49,9 @@ def _joined(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
     return ",".join(values) if values else None
 
 
-def _click_option(name: str, declared: Option, default: object) -> Callable[[F], F]:
+def _click_option(name: str, declared: "Option", default: object) -> click.Option:
+    from gguf_bleu.settings.declaration import flag
+
     details: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar}
     if declared.kind is bool:
         details |= {"is_flag": True}
@@ -48,17 +64,7 @@ def _click_option(name: str, declared: Option, default: object) -> Callable[[F],
             details |= {"default": [default] if declared.many else default, "show_default": True}
     if declared.many == "grid":
         details |= {"callback": _joined}
-    return option(*filter(None, [flag(name), declared.short]), **details)
-
-
-def declared_in(settings: type[Settings], only: str | None = None) -> Callable[[F], F]:
-    def apply(command: F) -> F:
-        for name, declared, default in reversed(list(settings.options())):
-            if only in (None, name):
-                command = _click_option(name, declared, default)(command)
-        return command
-
-    return apply
+    return click.Option(list(filter(None, [flag(name), declared.short])), **details)
 
 
 def complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
@@ -85,4 +91,3 @@ runs = click.argument(
 )
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 report = option("--report", type=FILE, help="Also write a report: .html or .md.")
-models_dir = declared_in(ModelSettings, only="models_dir")

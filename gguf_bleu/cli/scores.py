@@ -7,12 +7,10 @@ import click
 
 import gguf_bleu
 from gguf_bleu.cli import options
-from gguf_bleu.settings import CompareSettings, ScoreSettings
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, settings="ScoreSettings")
 @click.argument("hypotheses", nargs=-1, required=True, type=options.FILE)
-@options.declared_in(ScoreSettings)
 @options.report
 @options.as_json
 def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **given: Any) -> None:
@@ -30,9 +28,8 @@ def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **gi
     present(gguf_bleu.score(hypotheses, also_writes=report or (), **given))
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, settings="CompareSettings")
 @options.runs
-@options.declared_in(CompareSettings)
 @options.report
 @options.as_json
 def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: Any) -> None:
@@ -50,10 +47,9 @@ def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: 
     present(gguf_bleu.compare(runs, also_writes=report or (), **given))
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, settings="CompareSettings")
 @options.runs
 @click.option("--output", "-o", type=options.FILE, required=True, help="Ending in .html or .md.")
-@options.declared_in(CompareSettings)
 def report(runs: tuple[str, ...], output: Path, **given: Any) -> None:
     """Write a comparison as one HTML page, or as Markdown.
 

@@ -1,13 +1,15 @@
 """Refusing a test set that clearly contradicts its pair. Its scores would look fine, and be wrong."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gguf_bleu.data import identification
+from gguf_bleu import storage
 from gguf_bleu.data.languages import Language, Pair
 from gguf_bleu.data.sides import Side
 from gguf_bleu.errors import InputError
 
 _NEARLY_ALL = 0.9
+_SAMPLE = 200
 
 
 def _refusal(problem: str, advice: str) -> InputError:
@@ -15,6 +17,8 @@ def _refusal(problem: str, advice: str) -> InputError:
 
 
 def _check_language(side: Side, language: Language, pair: Pair, role: str) -> None:
+    from gguf_bleu.data import identification
+
     expected = f"With the pair {pair}, the {role} is {language.name}, but"
     is_other = side.language and side.language.family != language.family
     if side.language and is_other and not identification.is_clearly_in(side.lines, language):
@@ -41,7 +45,12 @@ def check(pair: Pair | None, source: Side | None, references: Sequence[Side]) ->
             _check_translated(source, reference)
     if not pair:
         return
-    if source:
-        _check_language(source, pair.source, pair, "source")
-    for reference in references:
-        _check_language(reference, pair.target, pair, "reference")
+    roles = [(source, pair.source, "source")] if source else []
+    roles += [(reference, pair.target, "reference") for reference in references]
+    for side, language, role in roles:
+        sample = replace(side, lines=side.lines[:: 1 + len(side.lines) // _SAMPLE])
+        # Loading the identifier takes longer than all the rest of a stored result.
+        key = [str(language), str(side.language), sample.lines]
+        if not storage.recall("languages", key):
+            _check_language(sample, language, pair, role)
+            storage.remember("languages", key, True)

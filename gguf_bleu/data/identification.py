@@ -8,10 +8,8 @@ from typing import Any
 import regex
 from babel.core import get_global
 
-from gguf_bleu import storage
 from gguf_bleu.data.languages import Language
 
-_SAMPLE = 200
 _SHORTEST, _LONGEST = 3, 400  # words, and characters
 _FEWEST_SENTENCES, _FEWEST_WORDS, _FEWEST_LETTERS = 3, 15, 100
 _CLEAR_MAJORITY, _NEXT_TO_NONE = 0.7, 0.05
@@ -34,10 +32,9 @@ _ALIKE = [
 ]  # fmt: skip
 
 
-def _sample(lines: Sequence[str]) -> list[str]:
+def _prose(lines: Sequence[str]) -> list[str]:
     """Without the code, numbers and placeholders that are the same in every language."""
-    step = 1 + len(lines) // _SAMPLE
-    texts = (" ".join(_MARKUP.sub(" ", line[:_LONGEST]).split()) for line in lines[::step])
+    texts = (" ".join(_MARKUP.sub(" ", line[:_LONGEST]).split()) for line in lines)
     return list(dict.fromkeys(texts))
 
 
@@ -58,14 +55,9 @@ def _votes(sample: list[str], language: Language) -> Counter[str]:
     words = {word for text in sentences for word in _WORD.findall(text)}
     if len(sentences) < _FEWEST_SENTENCES or len(words) < _FEWEST_WORDS:
         return Counter()
-
-    def vote() -> list[str]:
-        if language.family not in map(_family, _identifier().nb_classes):
-            return []
-        return [_family(_identifier().classify(text)[0]) for text in sentences]
-
-    # Loading the identifier takes longer than all the rest of a stored result.
-    return Counter(storage.cached("languages", [language.family, sentences], vote))
+    if language.family not in map(_family, _identifier().nb_classes):
+        return Counter()
+    return Counter(_family(_identifier().classify(text)[0]) for text in sentences)
 
 
 def _scripts(language: Language) -> set[str]:
@@ -89,13 +81,13 @@ def _lacks_script(sample: list[str], language: Language) -> bool:
 
 
 def is_clearly_in(lines: Sequence[str], language: Language) -> bool:
-    votes = _votes(_sample(lines), language)
+    votes = _votes(_prose(lines), language)
     return votes[language.family] > _CLEAR_MAJORITY * votes.total()
 
 
 def contradiction(lines: Sequence[str], language: Language) -> str | None:
     """What they are instead, as in `is in French`, if they are clearly not in that language."""
-    sample = _sample(lines)
+    sample = _prose(lines)
     lacks_script = _lacks_script(sample, language)
     # The identifier knows a language in its usual script only.
     is_usual = language.written == Language(language.base).written

@@ -1,7 +1,7 @@
 """Finding where translations begin to belong to other lines than their references."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,6 +27,14 @@ def _units(text: str) -> frozenset[str]:
     return frozenset(pair or word for pair, word in _UNIT.findall(text.lower()))
 
 
+def _doubtful(count: int, step: int, is_in_place: Callable[[int], bool]) -> Iterator[int]:
+    """Every line, but for those that are too few to show a shift between two that are in place."""
+    for start in range(0, count, step):
+        end = start + step
+        is_enclosed = end < count and is_in_place(start) and is_in_place(end)
+        yield from [start] if is_enclosed else range(start, min(end, count))
+
+
 def find_shift(
     translations: Sequence[str], references: Sequence[str], also: Iterable[int] = ()
 ) -> Shift | None:
@@ -37,6 +45,13 @@ def find_shift(
     def reference(n: int) -> frozenset[str]:
         return _units(references[n]) if 0 <= n < len(references) else frozenset()
 
+    @lru_cache(8 * _FARTHEST)
+    def translation(n: int) -> frozenset[str]:
+        return _units(translations[n])
+
+    def is_in_place(n: int) -> bool:
+        return len(own := translation(n)) >= _FEWEST_UNITS and overlap(own, n) >= _MATCH
+
     def overlap(own: frozenset[str], n: int) -> float:
         return 2 * len(own & reference(n)) / (len(own) + len(reference(n)) or 1)
 
@@ -44,7 +59,7 @@ def find_shift(
         """The line from which the shifted reading gains most."""
         gain, best, line = 0.0, 0.0, first_vote
         for n in range(first_vote - 1, max(first_vote - 50, 0) - 1, -1):
-            own = _units(translations[n])
+            own = translation(n)
             gain += overlap(own, n + offset) - overlap(own, n)
             if gain > best:
                 best, line = gain, n
@@ -52,8 +67,8 @@ def find_shift(
 
     enough = min(_ENOUGH, max(3, len(translations) // 2))
     votes: dict[int, list[int]] = {}
-    for n, text in enumerate(translations):
-        if len(own := _units(text)) < _FEWEST_UNITS:
+    for n in _doubtful(len(translations), enough, is_in_place):
+        if len(own := translation(n)) < _FEWEST_UNITS:
             continue
         in_place = overlap(own, n)
         best = 0 if in_place >= _MATCH else max(offsets, key=lambda d: overlap(own, n + d))

@@ -37,9 +37,13 @@ def bootstrap(series: Sequence[Sample], resamples: int = RESAMPLES) -> list[Arra
     return [formula(part) for (formula, _), part in zip(series, parts, strict=True)]
 
 
+def quantile(samples: Array, share: float) -> float:
+    """As numpy's, which takes longer to import than a stored result does to score."""
+    return float(np.interp(share, np.linspace(0, 1, len(samples)), np.sort(samples)))
+
+
 def interval(samples: Array, alpha: float = ALPHA) -> tuple[float, float]:
-    low, high = np.quantile(samples, [alpha / 2, 1 - alpha / 2])
-    return float(low), float(high)
+    return quantile(samples, alpha / 2), quantile(samples, 1 - alpha / 2)
 
 
 def p_values(pairs: Sequence[tuple[Sample, Array]], trials: int = TRIALS) -> list[float]:

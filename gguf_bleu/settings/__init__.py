@@ -1,6 +1,6 @@
 """Every setting, declared once. Its option, its keyword, its default and its range follow from here.
 
-`--help` imports this, so it imports nothing heavy.
+Each command imports this for its options, so it imports nothing heavy.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,12 @@ def layers(text: str) -> int | str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(Settings):
+class FolderSettings(Settings):
+    models_dir: PathLike | None = Option("folder", "Where models are looked for and put.").field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(FolderSettings):
     quants: str | Sequence[str] | None = Option(
         str, "Levels to get or make, such as F16,Q8_0,Q4_K_M.", "LEVELS", many="grid"
     ).field()
@@ -34,7 +39,6 @@ class ModelSettings(Settings):
         "file", "An importance matrix for the levels made here."
     ).field()
     requantize: bool = Option(bool, "Allow making a level from a quantized file.").field(False)
-    models_dir: PathLike | None = Option("folder", "Where models are looked for and put.").field()
     on_event: events.Listener = events.ignore
 
 

@@ -2,19 +2,18 @@ PYTHON ?= python3
 BACKEND ?= auto
 MODEL ?= llama-2-7b
 QUANTS ?= Q2_K,Q4_K_M,Q8_0
-LIMIT ?= 200
+TIME ?= 20m
 DATA ?= mlqe
 BIN := .venv/bin
 
 .PHONY: demo bench install test test-gpu test-vulkan lint perf
 
 demo: install
-	$(BIN)/gguf-bleu eval google-t5/t5-small --quants F16,Q8_0,Q4_K_M,Q3_K_M,Q2_K \
-		--preset greedy --data sample --report demo.html
+	$(BIN)/gguf-bleu pick google-t5/t5-small --data sample --margin 8 --report demo.html
 
 bench: install
-	@$(BIN)/gguf-bleu eval "$(MODEL)" --quants "$(QUANTS)" --limit "$(LIMIT)" --data "$(DATA)" \
-		--only-fitting --report bench.html \
+	@$(BIN)/gguf-bleu pick "$(MODEL)" --quants "$(QUANTS)" --data "$(DATA)" --preset llama-precise \
+		--shots 5 --time "$(TIME)" $(if $(LIMIT),--limit "$(LIMIT)") --report bench.html \
 		|| { echo "To try the tool on a small model and built-in sentences: make demo" >&2; exit 1; }
 
 install:

@@ -7,17 +7,19 @@ from gguf_bleu.errors import Error, InputError, RunError
 from gguf_bleu.version import __version__
 
 if TYPE_CHECKING:
-    from gguf_bleu.api import compare, evaluate, score
-    from gguf_bleu.results.result import Result
+    from gguf_bleu.api import compare, evaluate, pick, score
+    from gguf_bleu.results.result import Interrupted, Result
 
 __all__ = [
     "Error",
     "InputError",
+    "Interrupted",
     "Result",
     "RunError",
     "__version__",
     "compare",
     "evaluate",
+    "pick",
     "score",
 ]
 
@@ -25,4 +27,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("gguf_bleu.api"), name)
+    module = "results.result" if name[0].isupper() else "api"
+    return getattr(import_module(f"gguf_bleu.{module}"), name)

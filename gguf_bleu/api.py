@@ -3,7 +3,13 @@
 from pathlib import Path
 
 from gguf_bleu.results.result import Result
-from gguf_bleu.settings import CompareSettings, EvalSettings, PullSettings, ScoreSettings
+from gguf_bleu.settings import (
+    CompareSettings,
+    EvalSettings,
+    PickSettings,
+    PullSettings,
+    ScoreSettings,
+)
 from gguf_bleu.settings.declaration import takes
 
 
@@ -18,6 +24,17 @@ def evaluate(settings: EvalSettings) -> Result:
     from gguf_bleu.experiment import evaluation
 
     return evaluation.run(settings)
+
+
+@takes(PickSettings)
+def pick(settings: PickSettings) -> Result:
+    """Find the level to run, as `gguf-bleu pick` does. Each argument is the option of its name.
+
+    Ctrl-C raises `Interrupted`, a `KeyboardInterrupt` whose `result` is what is known so far.
+    """
+    from gguf_bleu.experiment import pick
+
+    return pick.run(settings)
 
 
 @takes(ScoreSettings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cell:
-    """Work on one cell of a grid begins."""
+    """Work on one cell of a grid begins. A search does not know its numbers, and gives 0 for both."""
 
     number: int
     count: int
@@ -15,7 +15,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Stage:
-    """Progress of one of: data, download, verify, join, convert, quantize, check, load, likelihood."""
+    """One of: data, download, verify, join, convert, quantize, check, load, likelihood, measure."""
 
     name: str
     subject: str
@@ -37,6 +37,25 @@ class Translating:
 
 
 @dataclass(frozen=True)
+class Bound:
+    label: str
+    sentences: int
+    loss: float
+    at_most: float
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Where a search stands, after each of its looks. `latest` is the label of the level looked at."""
+
+    margin: float
+    unit: str
+    levels: tuple[Bound, ...]
+    latest: str
+
+
+@dataclass(frozen=True)
 class Note:
     text: str
 
@@ -48,7 +67,7 @@ class Log:
     text: str
 
 
-Event = Cell | Stage | Translating | Note | Log
+Event = Cell | Stage | Translating | Bounds | Note | Log
 Listener = Callable[[Event], None]
 
 

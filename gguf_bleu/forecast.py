@@ -5,7 +5,7 @@ from gguf_bleu import storage
 WORTH_SAYING = 120.0
 """Seconds. Anything shorter is left to the progress bar."""
 _WORTH_LEARNING = 5.0
-_USUAL_DOWNLOAD = 100e6 / 8
+USUAL_DOWNLOAD = 100e6 / 8
 
 
 def _pace(activity: object, usual: float) -> float:
@@ -19,7 +19,7 @@ def _learn(activity: object, amount: float, seconds: float) -> None:
 
 def download_speed() -> float:
     """Bytes a second."""
-    return _pace("download", _USUAL_DOWNLOAD)
+    return _pace("download", USUAL_DOWNLOAD)
 
 
 def learn_download(count: int, seconds: float) -> None:

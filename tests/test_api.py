@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gguf_bleu
-from gguf_bleu import Error, InputError, compare, evaluate, score
+from gguf_bleu import Error, InputError, compare, evaluate, pick, score
 from gguf_bleu.runs import store
 from tests.support import commands
 from tests.test_downloads import FILE, SEVEN
@@ -75,12 +75,13 @@ ODD = [
 ]
 
 
-@pytest.mark.parametrize("function", [score, compare, evaluate])
+@pytest.mark.parametrize("function", [score, compare, evaluate, pick])
 def test_any_odd_argument_gives_a_result_or_one_of_our_errors(function, tiny):
     usual = {
         score: {"hypotheses": GOOD, "reference": GOOD},
         compare: {"runs": "none"},
         evaluate: {"models": "none.gguf", "data": "sample", "dry_run": True},
+        pick: {"model": "none.gguf", "data": "sample", "dry_run": True},
     }[function]
     refused = 0
     for name in inspect.signature(function).parameters:

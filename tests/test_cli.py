@@ -73,7 +73,7 @@ def test_a_result_fits_80_columns_and_loses_no_column(tiny):
     assert max(map(len, result.stdout.splitlines())) <= 80 and "llama_" not in result.stderr
     for word in (
         "Bits",
-        "Difference",
+        "At most",
         "TER",
         "Same",
         "Perplexity",

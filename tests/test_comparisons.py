@@ -14,7 +14,7 @@ from tests.test_cli import SMALL, invoke
 
 GOOD = "Das Boot legt heute früh ab."
 SET = {"source": [f"Boat {n} leaves." for n in range(120)], "reference": [GOOD] * 120}
-SET |= {"pair": "en-de", "shots": 0}
+SET |= {"pair": "en-de", "shots": 0, "margin": 20}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_prompts_and_adapters_are_the_same_by_content_and_not_by_name(large_and_
 
     large, small = large_and_small
     baseline = run(large, "a", "{source}:")
-    renamed = compare([baseline, run(small, "b", "{source}:")])
+    renamed = compare([baseline, run(small, "b", "{source}:")], margin=20)
     assert renamed.verdict.recommended == renamed.runs[1].id
     for what, other in (
         ("prompts", run(small, "a", "Poem: {source}")),

@@ -1,6 +1,7 @@
 """The real commands and the real Hub client, against a stand-in on loopback."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -76,7 +77,7 @@ def brief(name, values):
         values[13, 0] = 9
 
 
-def make_bench(tmp_path):
+def make_bench(tmp_path, *overrides):
     # `-o install` keeps make from installing: the environment that runs the tests is used.
     command = [
         "make",
@@ -85,6 +86,7 @@ def make_bench(tmp_path):
         "-o",
         "install",
         "bench",
+        *overrides,
         f"BIN={Path(sys.executable).parent}",
     ]
     return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -92,20 +94,20 @@ def make_bench(tmp_path):
 
 def test_make_bench_compares_the_levels_that_fit(hub, tmp_path, monkeypatch):
     model = random_models.build_scripted(tmp_path / "m.gguf", [" Das Boot legt ab."]).read_bytes()
-    sizes = {"Q2_K": 0, "Q4_K_M": 5000, "Q8_0": 400_000_000}
+    sizes = {"Q2_K": 0, "Q4_K_M": 50_000, "Q8_0": 400_000_000}
     hub.repos[SEVEN] = {f"llama-2-7b.{level}.gguf": model + bytes(n) for level, n in sizes.items()}
     serve_test_set(
-        hub, parquet(translation=[{"en": f"A {n}.", "de": "Das Boot legt ab."} for n in range(300)])
+        hub,
+        parquet(translation=[{"en": f"A {n}.", "de": "Das Boot legt ab."} for n in range(3000)]),
     )
     monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", "0.8")
     done = make_bench(tmp_path)
     assert done.returncode == 0, done.stderr
-    assert (
-        "Q8_0 is left out" in done.stderr
-        and "To download: llama-2-7b:Q4_K_M, llama-2-7b:Q2_K" in done.stderr
-    )
-    assert "Run Q2_K" in done.stdout and "200 sentences" in done.stdout
-    assert "Run Q2_K" in (tmp_path / "bench.html").read_text("utf-8")
+    assert re.search(r"Q8_0 .* too large here", done.stdout)
+    assert not any("Q8_0" in name for name, _ in hub.downloads)
+    assert "Use Q2_K" in done.stdout and "Q4_K_M has a loss of its own" in done.stdout
+    assert "Use Q2_K" in (tmp_path / "bench.html").read_text("utf-8")
+    assert "200 sentences" in make_bench(tmp_path, "LIMIT=200").stdout
 
 
 def test_make_bench_without_the_hub(hub, tmp_path):

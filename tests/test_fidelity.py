@@ -23,7 +23,7 @@ def test_smollm2_gives_the_lines_of_transformers(shared, real, tmp_path):
 
 def test_t5_gives_the_lines_of_transformers_and_loses_quality_down_the_ladder(shared, real):
     options = {"data": shared / "wmt20_mlqe_task1", "limit": 300, "preset": "greedy"}
-    result = evaluate(T5, quants="Q2_K,F16,Q8_0", models_dir=real(T5), **options)
+    result = evaluate(T5, quants="Q2_K,F16,Q8_0", margin=4, models_dir=real(T5), **options)
     full, eight, two = result.runs
     assert matching(full.translations, shared / "transformers-outputs/t5-small.de") >= 295
     assert [run.bleu.score for run in result.runs] == pytest.approx([41.75, 41.79, 28.71], abs=1.5)

@@ -88,7 +88,9 @@ def test_the_headline_commands_use_the_gpu(gpus, hub, tmp_path, device):
     out, err = commands.run("eval", "llama-2-70b.Q4_K_M.gguf")
     assert f"{device} (stand-in)" in out and err.index("Check") < err.index("Download llama")
     bench = make_bench(tmp_path)
-    assert bench.returncode == 0 and f"{device} (stand-in)" in bench.stdout
+    assert bench.returncode == 0 and f"{device} (stand-in)" in (tmp_path / "bench.html").read_text(
+        "utf-8"
+    )
 
 
 def test_a_faulty_driver_gives_no_score_and_costs_no_download(gpus, tiny, hub):

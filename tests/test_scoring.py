@@ -11,9 +11,9 @@ from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.languages import Language
 from gguf_bleu.report import table
 from gguf_bleu.results.result import Scored, Sentences
-from gguf_bleu.results.summary import Scoring, summarize
-from gguf_bleu.scoring import sacre, significance, tokenizers, verdict
-from gguf_bleu.scoring.assessment import Comparison
+from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.summary import reading, summarize
+from gguf_bleu.scoring import sacre, significance, tokenizers
 from gguf_bleu.scoring.metrics import Corpus, Metric
 from gguf_bleu.settings import ScoringSettings
 
@@ -122,36 +122,6 @@ def test_blank_lines_at_the_end_are_translations_only_as_far_as_references_go(tm
         score("h", reference="r")
 
 
-def decide(*levels, n=1000):
-    """Each level is a size, and the ends of its interval."""
-    systems = [
-        verdict.System(f"s{size}", f"s{size}", size) for size in (16, *(row[0] for row in levels))
-    ]
-    comparisons = [
-        Comparison("s16", f"s{size}", "bleu", (low + high) / 2, (low, high), p, (low, high), p)
-        for size, low, high in levels
-        for p in [0.5 if low < 0 < high else 0.001]
-    ]
-    return verdict.decide(systems, comparisons, 1.0, "BLEU", n)
-
-
-def test_the_verdict_is_the_smallest_level_shown_to_be_within_the_margin():
-    found = decide((8, -0.2, 0.2), (5, -0.9, -0.1), (4, -1.5, 0.5), (2, -9, -7))
-    assert found.recommended == "s5"
-    assert [f.outcome for f in found.findings] == ["within", "within", "undecided", "beyond"]
-
-
-def test_not_significant_is_not_equal():
-    found = decide((4, -1.5, 0.5))
-    # Half a BLEU from the margin with a standard error of 1/1.96: 1000 * (2.80 / 1.96 / 0.5)^2.
-    assert (found.recommended, found.findings[0].sentences_needed) == ("s16", 8200)
-    assert "cannot tell" in found.lines[-1]
-
-
-def test_a_handful_of_identical_sentences_proves_nothing():
-    assert decide((4, 0, 0), n=20).findings[0] == verdict.Finding("s4", "undecided", 100)
-
-
 @pytest.mark.parametrize(
     "code, text, expected",
     [
@@ -172,7 +142,7 @@ def test_the_tokenizer_follows_the_language_or_else_the_script(code, text, expec
 
 
 def test_the_reading_follows_the_printed_score():
-    readings = [verdict.reading(bleu) for bleu in (9.9, 9.96, 34.2, 99)]
+    readings = [reading(bleu) for bleu in (9.9, 9.96, 34.2, 99)]
     assert readings == [
         "almost useless",
         "hard to get the gist",

@@ -14,7 +14,13 @@ from gguf_bleu.cli import main
 from tests.conftest import ROOT
 from tests.support import commands
 
-FUNCTIONS = {"eval": api.evaluate, "score": api.score, "compare": api.compare, "pull": api.pull}
+FUNCTIONS = {
+    "pick": api.pick,
+    "eval": api.evaluate,
+    "score": api.score,
+    "compare": api.compare,
+    "pull": api.pull,
+}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

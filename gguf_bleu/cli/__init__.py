@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from gguf_bleu import __version__
-from gguf_bleu.cli import evaluate, machine, runs, scores
+from gguf_bleu.cli import evaluate, machine, pick, runs, scores
 from gguf_bleu.errors import Error, RunError
 from gguf_bleu.text import printable
 
@@ -52,7 +52,7 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
-        evaluate.evaluate, scores.score, scores.compare, scores.report,
+        pick.pick, evaluate.evaluate, scores.score, scores.compare, scores.report,
         runs.runs, machine.pull, machine.models, machine.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -62,7 +62,8 @@ def main() -> None:
     """Which quantization of a model should you run? BLEU with error bars, on your own machine.
 
     \b
-    Example:
+    Examples:
+      gguf-bleu pick llama-2-7b
       gguf-bleu eval llama-2-7b --quants Q8_0,Q4_K_M,Q2_K --limit 200
     """
     # Resampling gains nothing from BLAS threads, which spin on the cores that llama.cpp needs.

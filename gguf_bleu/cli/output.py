@@ -16,7 +16,7 @@ from rich.text import Text
 from gguf_bleu import report, storage
 from gguf_bleu.errors import InputError
 from gguf_bleu.report import table, wording
-from gguf_bleu.results.result import Result
+from gguf_bleu.results.result import Result, SearchEnd
 from gguf_bleu.text import printable
 
 _GAP = 2
@@ -52,9 +52,8 @@ def print_table(
 ) -> None:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for n, title in enumerate(titles):
-        drawn.add_column(
-            plain(title), justify="right" if n and numeric else "left", overflow="fold"
-        )
+        is_figure = numeric and n and title
+        drawn.add_column(plain(title), justify="right" if is_figure else "left", overflow="fold")
     for n, row in enumerate(rows):
         drawn.add_row(*map(plain, row), style="bold green" if n == bold else None)
     _print(drawn)
@@ -80,8 +79,7 @@ def print_details(details: dict[str, Any]) -> None:
 def _print_columns(result: Result) -> None:
     """What matters most comes first. Columns that the width cannot hold follow in another table."""
     names, *left = table.columns(result)
-    ids = [run.id for run in result.runs]
-    chosen = ids.index(best) if result.verdict and (best := result.verdict.recommended) else None
+    chosen = table.chosen_row(result)
     while left:
         room = Console().width - names.width
         fitting: set[str] = set()
@@ -96,18 +94,46 @@ def _print_columns(result: Result) -> None:
         left = [column for column in left if column.title not in fitting]
 
 
+def _print_remarks(result: Result, end: str) -> None:
+    remarks = [f"{failure.label} failed: {failure.error}" for failure in result.failures]
+    for remark in [*remarks, *result.notes]:
+        say(remark + end, "yellow")
+
+
+def _print_answer(result: Result) -> None:
+    for n, line in enumerate(wording.answer(result)):
+        say(line, "" if n else "bold")
+
+
+def _print_search(result: Result, end: SearchEnd) -> None:
+    """It ends in what to do. Commands and paths are not wrapped, so that they can be copied."""
+    if result.runs:
+        _print_columns(result)
+    _print_remarks(result, "")
+    _print_answer(result)
+    click.echo()
+    pointers = {"File": end.file, "Go on": end.command}
+    if result.runs:
+        say(f"Tested on {wording.sentences(result)}.", "dim")
+        shown = (result.verdict and result.verdict.recommended) or result.runs[0].id
+        pointers = {"Details": f"gguf-bleu runs show {shown[:6]}"} | pointers
+    for name, text in pointers.items():
+        if text:
+            click.echo(printable(f"{name + ':':<9}{text}"))
+
+
 def print_result(result: Result) -> None:
+    if result.search:
+        _print_search(result, result.search)
+        return
     for preview in result.previews:
         say(f"{preview.label}\nPlan: {preview.plan}", "bold")
         click.echo(printable(f"\n{preview.prompt or 'The prompt depends on the file.'}\n"))
     if result.runs:
-        for n, line in enumerate(wording.answer(result)):
-            say(line, "" if n else "bold")
+        _print_answer(result)
         say("")
         _print_columns(result)
-    remarks = [f"{failure.label} failed: {failure.error}" for failure in result.failures]
-    for remark in [*remarks, *result.notes]:
-        say(f"{remark}\n", "yellow")
+    _print_remarks(result, "\n")
     if result.runs:
         legend = wording.legend(result)
         print_facts([*([("Table", legend)] if legend else []), *wording.facts(result)])

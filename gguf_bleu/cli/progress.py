@@ -14,8 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gguf_bleu import forecast
+from gguf_bleu.cli import gauge
 from gguf_bleu.cli.output import plain
-from gguf_bleu.events import Cell, Event, Listener, Log, Note, Stage, Translating
+from gguf_bleu.events import Bounds, Cell, Event, Listener, Log, Note, Stage, Translating
 from gguf_bleu.text import printable, roughly
 
 _PLAIN_SECONDS = 20
@@ -26,12 +27,16 @@ class _State:
 
     def __init__(self) -> None:
         self.cell: Cell | None = None
+        self.bounds: Bounds | None = None
         self.stage = Stage("start", "")
         self.latest: deque[str] = deque(maxlen=3)
         self._translating: Translating | None = None
         self._first: tuple[float, float] | None = None
         """The time and the fraction of this stage's first report."""
         self._last = 0.0, 0.0
+
+    def begin(self, cell: Cell) -> None:
+        self.cell, self.stage, self._translating = cell, Stage("start", ""), None
 
     def take(self, event: Stage | Translating) -> bool:
         """True if a new stage begins."""
@@ -78,7 +83,9 @@ class _State:
     @property
     def grid(self) -> str:
         cell = self.cell
-        return f"[{cell.number}/{cell.count}] {cell.label}" if cell and cell.count > 1 else ""
+        if not cell or cell.count == 1:
+            return ""
+        return f"[{cell.number}/{cell.count}] {cell.label}" if cell.count else f"[{cell.label}]"
 
     def __rich__(self) -> Group:
         def bar(fraction: float | None, text: str) -> Table:
@@ -91,8 +98,10 @@ class _State:
         def line(text: str, style: str = "") -> Text:
             return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
 
-        rows: list[Table | Text] = []
-        if self.cell and self.grid:
+        rows: list[Table | Text] = [gauge.drawn(self.bounds)] if self.bounds else []
+        if self.cell and not self.cell.count:
+            rows.append(line(self.grid))
+        elif self.cell and self.grid:
             own = {"translate": self.stage.fraction or 0, "likelihood": 1}.get(self.stage.name, 0)
             rows.append(bar((self.cell.number - 1 + own) / self.cell.count, self.grid))
         rows += [line(self.title, "bold"), bar(self.stage.fraction, self.outlook)]
@@ -107,7 +116,9 @@ def _live(console: Console) -> Iterator[Listener]:
         if isinstance(event, Note | Log):
             console.print(plain(event.text.rstrip("\n")), soft_wrap=True)
         elif isinstance(event, Cell):
-            state.cell = event
+            state.begin(event)
+        elif isinstance(event, Bounds):
+            state.bounds = event
         else:
             state.take(event)
 
@@ -124,8 +135,10 @@ def _lines() -> Iterator[Listener]:
         if isinstance(event, Note | Log):
             text = event.text.rstrip("\n")
         elif isinstance(event, Cell):
-            state.cell = event
+            state.begin(event)
             text = state.grid
+        elif isinstance(event, Bounds):
+            text = gauge.latest(event)
         elif state.take(event) or time.monotonic() - printed > _PLAIN_SECONDS:
             printed = time.monotonic()
             text = ", ".join(filter(None, [state.title, state.outlook]))

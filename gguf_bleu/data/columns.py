@@ -15,6 +15,7 @@ _REFERENCES = [
     re.compile(f"({words}){_SUFFIX}( ?(\\d+|[a-d]))?")
     for words in ("reference|ref|reference translation", "target|tgt|trg", "translation")
 ]
+_DOCUMENT = re.compile("doc(ument)?[ -]?(id|name)?")
 _NOT_LANGUAGES = ("id", "no", "nr", "mt", "to", "doc", "tag", "num", "lang")
 
 
@@ -41,6 +42,12 @@ class FoundColumns:
     """The source's, then each reference's."""
     pair: Pair | None
     """The languages that the columns are named after."""
+    document: int | None = None
+    """The column that names each pair's document."""
+
+    @property
+    def read(self) -> list[int]:
+        return self.indices if self.document is None else [*self.indices, self.document]
 
 
 def _plain(name: object) -> str:
@@ -102,7 +109,8 @@ def find(header: Sequence[object], asked: ColumnOptions) -> FoundColumns | None:
         return None
     source, target = languages[sources[0]], languages[references[0]]
     named = Pair(source, target) if source and target else None
-    return FoundColumns([*sources, *references], named)
+    document = next((n for n, name in enumerate(names) if _DOCUMENT.fullmatch(name)), None)
+    return FoundColumns([*sources, *references], named, document)
 
 
 def unclear(where: str, header: Sequence[object], asked: ColumnOptions) -> InputError:

@@ -98,8 +98,10 @@ def _flores(configs: list[str], pair: Pair, split: str | None) -> Iterator[dict[
     for language in pair:
         likeness = {c: language.likeness(Language.parse(c)) for c in configs}
         rows = _records(name, _best(likeness, name, language), split)
-        sides.append({row["id"]: row["text"] for row in rows})
-    return ({"source": text, "target": sides[1].get(key)} for key, text in sides[0].items())
+        sides.append({row["id"]: row for row in rows})
+    for key, row in sides[0].items():
+        target = sides[1].get(key, {}).get("text")
+        yield {"source": row["text"], "target": target, "document": row.get("url")}
 
 
 def read(name: str, config: str | None, split: str | None, asked: ColumnOptions) -> Table:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gguf_bleu.data.languages import Pair
 from gguf_bleu.data.testset import References
 
 
@@ -37,3 +38,14 @@ MLQE_DIGESTS = {
     "5fc2b81f1dd79b74": "ru-en",
     "177afdfcec91dadd": "si-en",
 }
+_WITH_ENGLISH = {"wmt14": "cs de fr hi ru", "wmt16": "fi ro tr", "wmt19": "gu kk lt zh"}
+
+
+def largest_for(pair: Pair) -> str:
+    """The set with human references that has most sentences for this pair."""
+    others = {pair.source.base, pair.target.base} - {"en"}
+    if len(others) != 1:
+        return "flores+"
+    return next(
+        (name for name, codes in _WITH_ENGLISH.items() if others <= {*codes.split()}), "wmt24++"
+    )

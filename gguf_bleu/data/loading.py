@@ -89,7 +89,10 @@ def _finish(
     sources, *references = (composed([c[n] for n in kept], official) for c in table.columns)
     note = f"Left out as untranslated: {table.untranslated:,} of the entries in {name}."
     notes = (note,) if table.untranslated else ()
-    return replace(found, sources=sources, references=references, gaps=gaps, notes=notes)
+    documents = table.documents and [table.documents[n] for n in kept]
+    return replace(
+        found, sources=sources, references=references, documents=documents, gaps=gaps, notes=notes
+    )
 
 
 def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
@@ -97,6 +100,9 @@ def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
     rows = list(zip(*(side.lines for side in every), strict=True))
     names = [side.where for side in every]
     table = collect(enumerate(rows, 1), names, "line", allows_untranslated=False)
+    if keys := next((side.keys for side in every if side.keys), None):
+        documents = [key[0] for key, row in zip(keys, rows, strict=False) if any(row)]
+        table = table._replace(documents=documents)
     first, second = source.language, references[0].language
     named = Pair(first, second) if first and second else file_names.pair(Path(source.name))
     blank = [n for n, row in enumerate(rows) if not any(row)]
@@ -167,14 +173,14 @@ def _from_datasets(name: str, options: DataOptions) -> TestSet:
 
     def read() -> list[object]:
         table = hub.read(place, config, split, options.columns)
-        return [table.columns, table.pair and str(table.pair), table.untranslated]
+        return [table.columns, table.pair and str(table.pair), table.untranslated, table.documents]
 
     # Importing `datasets` takes longer than all the rest of a stored result. Only a set that is
     # settled, or whose files can be watched, is kept.
     watched = sorted(p for p in Path(place).rglob("[!.]*") if p.is_file()) if is_local else []
     key = [place, config, split, repr(options.columns), storage.stamp(watched)]
     stored: Any = storage.cached("data", key, read) if entry or is_local else read()
-    table = Table(stored[0], Pair.parse(stored[1]) if stored[1] else None, stored[2])
+    table = Table(stored[0], Pair.parse(stored[1]) if stored[1] else None, *stored[2:])
     if not entry:
         return _from_table(Path(place).resolve().name if is_local else place, table, options)
     kind, pair = entry.kind, options.columns.pair or table.pair

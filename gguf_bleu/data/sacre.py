@@ -29,12 +29,13 @@ def read(name: str, pair: Pair) -> Table:
     logging.getLogger("sacrebleu").setLevel(logging.CRITICAL)
     try:
         paths = [Path(p) for p in (dataset.get_source_file(key), *dataset.get_reference_files(key))]
+        fields = dict(zip(dataset.fieldnames(key), dataset.get_files(key), strict=False))
     except (OSError, SystemExit):  # it exits on a bad checksum
         raise RunError(
             f"sacreBLEU could not download {name}.\nCheck the connection, or use --data sample."
         ) from None
     # These files are not the user's to mend, so a pair with a blank side is left out.
-    rows = enumerate(zip(*(DataFile(path).lines for path in paths), strict=True), 1)
-    return collect(
-        ((n, row) for n, row in rows if all(map(str.strip, row))), list(map(str, paths)), "line"
-    )
+    read = [*paths, Path(fields["docid"])] if "docid" in fields else paths
+    rows = enumerate(zip(*(DataFile(path).lines for path in read), strict=True), 1)
+    whole = ((n, row) for n, row in rows if all(map(str.strip, row[: len(paths)])))
+    return collect(whole, list(map(str, paths)), "line")

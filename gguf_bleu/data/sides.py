@@ -56,7 +56,7 @@ def from_segments(file: DataFile, texts: Sequence[wmt.Text], role: Role) -> list
     ]
 
 
-def _flores_file(file: DataFile) -> list[str] | None:
+def _flores_file(file: DataFile) -> Side | None:
     """FLORES+ has a table for each language, named after it, with the sentences as `text`."""
     from gguf_bleu.data import tables
 
@@ -65,7 +65,10 @@ def _flores_file(file: DataFile) -> list[str] | None:
         return None
     rows = [row for _, row in tables.records(file)]
     has_texts = all(isinstance(row, dict) and isinstance(row.get("text"), str) for row in rows)
-    return [row["text"] for row in rows] if has_texts else None
+    if not has_texts:
+        return None
+    keys = [(str(row.get("url") or ""), str(row.get("id", n))) for n, row in enumerate(rows)]
+    return Side(str(file.path), [one_line(row["text"]) for row in rows], language, keys)
 
 
 def read(given: Given, role: Role, encoding: str | None = None) -> list[Side]:
@@ -74,24 +77,20 @@ def read(given: Given, role: Role, encoding: str | None = None) -> list[Side]:
         return [given]
     file = DataFile(given, encoding)
     if file.ending in files.TABLES:
-        lines = _flores_file(file)
+        if side := _flores_file(file):
+            return [side]
     elif file.format in ("sgml", "wmt"):
         return from_segments(file, wmt.read(file), role)
     elif file.format == "markup":
         raise markup.unknown(file)
     elif file.format == "text":
         plain.check(lines := file.lines, given)
-    else:
-        lines = None
-    if lines is None:
-        kind = (
-            "a table" if file.ending in files.TABLES else f"a {file.format.upper()} file of pairs"
-        )
-        raise InputError(
-            f"{given} is {kind}, and text of one sentence a line is needed here.\n"
-            "Give a test set as --data, and translations as a .txt file."
-        )
-    return [Side(str(given), list(map(one_line, lines)), file_names.language(given))]
+        return [Side(str(given), list(map(one_line, lines)), file_names.language(given))]
+    kind = "a table" if file.ending in files.TABLES else f"a {file.format.upper()} file of pairs"
+    raise InputError(
+        f"{given} is {kind}, and text of one sentence a line is needed here.\n"
+        "Give a test set as --data, and translations as a .txt file."
+    )
 
 
 def read_all(given: Sequence[Given], role: Role, encoding: str | None) -> list[Side]:

@@ -70,7 +70,7 @@ def _from_rows(
                     "Add the missing cell, or put quotes around a sentence that has a line break."
                 )
             if not has_header or cells != first[1]:  # joined files repeat their header
-                yield number, [cells[n] if n < len(cells) else None for n in found.indices]
+                yield number, [cells[n] if n < len(cells) else None for n in found.read]
 
     labels = [str(first[1][n]).strip() if has_header else n + 1 for n in found.indices]
     table = collect(picked(), [f"{where}, column {label}" for label in labels], unit)
@@ -146,7 +146,7 @@ def from_records(
     header = list(dict.fromkeys(key for _, record in top for key in record))
     if not (found := columns.find(header, asked)):
         raise columns.unclear(where, header, asked)
-    keys = [header[n] for n in found.indices]
+    keys, read = [header[n] for n in found.indices], [header[n] for n in found.read]
 
     def picked() -> Iterator[Row]:
         for number, record in chain(top, rest):
@@ -154,7 +154,7 @@ def from_records(
                 raise InputError(
                     f"{where}, {unit} {number} has no {keys[0]}.\nName all fields alike."
                 )
-            yield number, [record.get(key) for key in keys]
+            yield number, [record.get(key) for key in read]
 
     table = collect(picked(), [f"{where}, field {key}" for key in keys], unit)
     return table._replace(pair=found.pair)

@@ -27,6 +27,7 @@ class Table(NamedTuple):
     pair: Pair | None = None
     """The languages that the file itself names."""
     untranslated: int = 0
+    documents: list[str] | None = None
 
 
 def is_canary(line: str) -> bool:
@@ -75,6 +76,8 @@ class TestSet:
     """How many pairs of the whole set come before these."""
     article: bool = False
     """It is, or is cut from, the article's own test set."""
+    documents: list[str] | None = None
+    """Each pair's, where the set names them."""
     gaps: Gaps = field(default_factory=dict, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What was left out in reading it. Neither this nor `gaps` is stored with a run."""
@@ -92,17 +95,22 @@ class TestSet:
         if repeats := len(unscored - set(self.gaps)):
             notes += (f"Left out for repeating an example: {counted(repeats, 'pair')}.",)
         return replace(
-            self,
-            sources=[lines[n] for n in scored],
-            references=[[column[pair_at[n]] for n in scored] for column in self.references],
+            self.select([pair_at[n] for n in scored]),
             first=shots,
             gaps={n - covered.start: self.gaps.get(n, "") for n in unscored},
             notes=(*notes, *limit_notes(self.name, limit, len(scored))),
         )
 
+    def select(self, numbers: Sequence[int]) -> Self:
+        return replace(
+            self,
+            sources=[self.sources[n] for n in numbers],
+            references=[[column[n] for n in numbers] for column in self.references],
+            documents=self.documents and [self.documents[n] for n in numbers],
+        )
+
     def head(self, count: int) -> Self:
-        references = [column[:count] for column in self.references]
-        return replace(self, sources=self.sources[:count], references=references)
+        return self.select(range(count))
 
     def digest(self) -> str:
         return storage.digest([self.sources, self.references])
@@ -139,6 +147,8 @@ def too_many(where: str) -> InputError:
 def cell_text(cell: object) -> str | None:
     """None if it is no text."""
     if isinstance(cell, str):
+        if cell.isprintable():  # nearly always, and many times quicker to tell
+            return cell.strip()
         return one_line(cell.encode(errors="replace").decode())
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return "" if cell != cell else str(cell)
@@ -154,17 +164,20 @@ def collect(
     """Gather numbered rows. `names` say where each cell is from. Wholly blank rows are skipped.
 
     A row that lacks a side is untranslated, whichever way its pair is read.
+    A cell beyond those that `names` are for names the row's document.
     """
     columns: Columns = [[] for _ in names]
+    documents = []
     untranslated = 0
     for number, cells in rows:
         texts = [cell_text(cell) for cell in cells]
-        if all(text == "" for text in texts):
+        document = (texts.pop() or "") if len(texts) > len(names) else None
+        if texts.count("") == len(texts):
             continue
-        if allows_untranslated and (texts[0] == "" or all(text == "" for text in texts[1:])):
+        if allows_untranslated and (texts[0] == "" or texts.count("") == len(texts) - 1):
             untranslated += 1
             continue
-        for column, name, text, cell in zip(columns, names, texts, cells, strict=True):
+        for column, name, text, cell in zip(columns, names, texts, cells, strict=False):
             if text is None:
                 raise InputError(
                     f"{name}, {unit} {number} holds a {type(cell).__name__}, not text.\n"
@@ -177,6 +190,8 @@ def collect(
                 )
             check_size(len(text), name, unit, number)
             column.append(text)
+        if document is not None:
+            documents.append(document)
         if len(columns[0]) > MAX_PAIRS:
             raise too_many(names[0])
     if not columns[0]:
@@ -186,4 +201,4 @@ def collect(
             else f"{names[0]} has no sentences"
         )
         raise InputError(f"{empty}.\nCheck that it is the right file.")
-    return Table(columns, None, untranslated)
+    return Table(columns, None, untranslated, documents or None)

@@ -24,7 +24,7 @@ class Decoder(Protocol[S, Outcome]):
         """Extend or finish each row's owner, and give what is finished."""
 
 
-def _decoder_prompt(model: "Model", request: Request) -> list[int]:
+def decoder_prompt(model: "Model", request: Request) -> list[int]:
     return [model.decoder_start] if model.has_encoder else list(request.tokens)
 
 
@@ -50,7 +50,7 @@ class Generator:
 
     def start(self, block: Block, index: int) -> Generation:
         request = block.requests[index]
-        prompt = _decoder_prompt(self.model, request)
+        prompt = decoder_prompt(self.model, request)
         return Generation(index, request, prompt, sorted(set(block.prefix)))
 
     def next_tokens(self, owners: list[Generation], logits: Logits) -> list[int]:
@@ -89,7 +89,7 @@ class Measurer:
 
     def start(self, block: Block, index: int) -> Measurement:
         request = block.requests[index]
-        return Measurement(index, request, _decoder_prompt(self.model, request))
+        return Measurement(index, request, decoder_prompt(self.model, request))
 
     def consume(self, owners: list[Measurement], logits: Logits) -> list[Likelihood]:
         finished = []

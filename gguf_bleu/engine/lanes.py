@@ -2,16 +2,22 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
-from gguf_bleu.engine import devices, native
+from gguf_bleu.engine import devices, native, scheduler
 from gguf_bleu.engine.agenda import Agenda
-from gguf_bleu.engine.decoding import Decoder
+from gguf_bleu.engine.decoding import Decoder, decoder_prompt
 from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.scheduler import S, Scheduler
-from gguf_bleu.engine.work import Block, Outcome, Progress, Setup
+from gguf_bleu.engine.work import Block, Outcome, Progress, Request, Setup
+
+_FEWEST_TIMED, _MOST_TIMED = 3, 48
+_TIMED_SECONDS = 1.5
 
 
 def _free_on_devices() -> int:
@@ -57,6 +63,19 @@ class Engine:
             while isinstance(item := news.get(), Progress):
                 yield item
             item.result()
+
+    def chat_speed(self, prompt: Sequence[int]) -> float:
+        """Tokens a second for one sequence alone, by the median of a few."""
+        lane, request = self.lanes[0], Request(prompt)
+        sequence = scheduler.Sequence(0, request, decoder_prompt(self.model, request))
+        lane.begin([], [sequence])
+        times: list[float] = []
+        while lane.step():
+            times.append(time.perf_counter())
+            sequence.tokens.append(prompt[-1])
+            is_long_enough = len(times) > _FEWEST_TIMED and times[-1] - times[0] > _TIMED_SECONDS
+            sequence.done = is_long_enough or len(times) > _MOST_TIMED
+        return 1 / max(median(later - earlier for earlier, later in pairwise(times)), 1e-9)
 
     def _consume(
         self, decoder: Decoder[S, Outcome], owners: list[S], logits: Logits

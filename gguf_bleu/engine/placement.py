@@ -17,7 +17,7 @@ _FRUGAL_PARALLEL = 16
 _STEP_DOWN = 0.85
 
 
-def _room(device: Device) -> int:
+def room(device: Device) -> int:
     return device.free - min(_DEVICE_RESERVE, device.free // 4)
 
 
@@ -27,7 +27,7 @@ def _spare(machine: Machine) -> Machine:
 
 def fits(totals: Mapping[str, int], machine: Machine) -> bool:
     devices = [device for device in machine.devices if device.name in totals]
-    if any(totals[device.name] > _room(device) for device in devices):
+    if any(totals[device.name] > room(device) for device in devices):
         return False
     shared = sum(totals[device.name] for device in devices if device.shared)
     return totals[HOST] + shared <= machine.free
@@ -55,7 +55,7 @@ class SizedPlan:
     @property
     def still_fits(self) -> bool:
         """A stored plan may eat into the reserves, since another plan gives other translations."""
-        devices = tuple(replace(d, free=2 * d.free - _room(d)) for d in self.machine.devices)
+        devices = tuple(replace(d, free=2 * d.free - room(d)) for d in self.machine.devices)
         utmost = replace(self.machine, devices=devices, free=self.machine.capacity)
         return fits(self.footprint.totals, utmost)
 
@@ -150,7 +150,7 @@ class _Planner:
             errors = {place: n - estimated[place] for place, n in nearest[1].totals.items()}
         plans: Iterator[Plan] = iter([base])
         if isinstance(ladder, Ladder):
-            rooms = {d.name: _room(d) - errors.get(d.name, 0) for d in self.devices}
+            rooms = {d.name: room(d) - errors.get(d.name, 0) for d in self.devices}
             plans = candidates.dealt(shape, ladder, rooms)
         for plan in plans:
             if not (used := self.known(plan)):

@@ -130,3 +130,7 @@ def measure(
     from gguf_bleu.engine.decoding import Measurer
 
     return _engine.run(Measurer(_engine.model), blocks, done)
+
+
+def chat_speed(emit: Listener, prompt: Prompt) -> float:
+    return _engine.chat_speed(tokenizer(_engine.setup.model)(prompt))

@@ -14,7 +14,7 @@ from gguf_bleu.errors import InputError
 from gguf_bleu.events import Stage
 from gguf_bleu.experiment.recipe import Cell, Profile, Recipe
 from gguf_bleu.paths import as_path, as_paths
-from gguf_bleu.settings import ARTICLE_TOKENS, EvalSettings
+from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
 from gguf_bleu.text import counted
 from gguf_bleu.weights import model, selection
 from gguf_bleu.weights.sources import Source, WeightOptions
@@ -76,7 +76,7 @@ def _name_of(options: DataOptions) -> str:
     return options.data or "mlqe"
 
 
-def design(settings: EvalSettings) -> Design:
+def design(settings: ExperimentSettings) -> Design:
     """Whatever can be refused without reading the test set is refused first."""
     shots, styles = settings.grid("shots", int), settings.grid("prompt", prompts.Style.parse)
     samplers = {n: presets.overridden(n, settings.overrides) for n in settings.grid("preset", str)}

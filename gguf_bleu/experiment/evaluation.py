@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from gguf_bleu import outputs
 from gguf_bleu.errors import TooLargeError
@@ -12,7 +13,9 @@ from gguf_bleu.paths import as_path, as_paths
 from gguf_bleu.results import of_runs
 from gguf_bleu.results.export import Export
 from gguf_bleu.results.result import Result, Sentences
-from gguf_bleu.results.summary import Scoring
+from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.standing import Standing
+from gguf_bleu.results.summary import Procedure
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.text import listed
 from gguf_bleu.weights import selection
@@ -48,6 +51,8 @@ def run(settings: EvalSettings) -> Result:
         written = export.write(test_set, translations)
         settings.on_event(Note(f"Wrote {listed(map(str, written))}"))
     labels = [grid.labels[n] for n in runs] if len(grid.cells) > 1 else []
-    result = _with_baseline_named(of_runs.result(list(runs.values()), scoring, labels), grid, runs)
+    procedure = Procedure(advise=partial(Standing.of_fixed_design, available=asked.profile.count))
+    result = of_runs.result(list(runs.values()), scoring, labels, procedure)
+    result = _with_baseline_named(result, grid, runs)
     notes = [*test_set.notes, *result.notes]
     return replace(result, failures=grid.failures, notes=notes, inputs=inputs)

@@ -1,23 +1,15 @@
 """Running a grid's cells in turn. All that can be checked is checked before any download."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cached_property
+from contextlib import contextmanager
 
-from gguf_bleu import events, forecast, prompts, storage
-from gguf_bleu.engine import builds, driver_check, placement
-from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.machine import Machine
-from gguf_bleu.engine.placement import SizedPlan
-from gguf_bleu.engine.work import PROTOCOL_LENGTHS
-from gguf_bleu.errors import AllocationError, Error, RunError, TooLargeError
+from gguf_bleu import events, forecast, storage
+from gguf_bleu.errors import Error, RunError, TooLargeError
 from gguf_bleu.events import Note
-from gguf_bleu.experiment import environment, plans
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.preflight import Preflight
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.experiment.recorder import Recorder
-from gguf_bleu.experiment.runner import Runner
 from gguf_bleu.results.labels import labels
 from gguf_bleu.results.result import Failure, Preview
 from gguf_bleu.runs import store
@@ -25,18 +17,15 @@ from gguf_bleu.runs.run import Run
 from gguf_bleu.scoring.sacre import SacreMetric
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.text import roughly
-from gguf_bleu.weights import catalogue, supply
+from gguf_bleu.weights import supply
 
 
 class Grid:
     def __init__(self, cells: list[Cell], settings: EvalSettings) -> None:
         self.cells, self.settings, self.emit = cells, settings, settings.on_event
         self.labels = labels([c.info for c in cells], [f"#{n + 1}" for n in range(len(cells))])
+        self.preflight = Preflight(settings)
         self.errors: dict[int, Error] = {}
-
-    @cached_property
-    def machine(self) -> Machine:
-        return environment.this_machine()
 
     @property
     def failures(self) -> list[Failure]:
@@ -66,25 +55,8 @@ class Grid:
             outcome = "is left out" if self._is_excused(failure) else "failed"
             self.emit(Note(f"{self.labels[n]} {outcome}: {failure}"))
 
-    def _ready(self, cell: Cell) -> Job | None:
-        return Job.if_ready(cell, self.emit, self.settings.verbose)
-
-    def _estimate(self, cell: Cell) -> SizedPlan:
-        return plans.estimate_plan(cell.source, self.machine, cell.recipe.placement, cell.count)
-
-    def _check_drivers(self, sized: SizedPlan) -> None:
-        """A GPU that is too full for the check now gets it when a plan comes to use it."""
-        for name in sized.plan.layers:
-            with Worker(self.emit, self.settings.verbose) as worker, suppress(AllocationError):
-                driver_check.require(worker, self.machine.device(name), emit=self.emit)
-
     def _seconds(self, cell: Cell, job: Job | None) -> float:
-        """A forecast from formulas alone."""
-        lengths = replace(PROTOCOL_LENGTHS, count=cell.count)
-        if job:
-            sized = placement.best_plan(job.shape, self.machine, lengths, cell.recipe.placement)
-        else:
-            sized = self._estimate(cell)
+        sized = self.preflight.rough_plan(cell, job)
         return forecast.run_seconds(sized.backend, sized.typical_seconds) if sized else 0
 
     def check(self) -> None:
@@ -93,13 +65,12 @@ class Grid:
         work: list[tuple[Cell, Job | None]] = []
         for n, cell in self._open():
             with self._contained(n):
-                if not (job := self._ready(cell)):
-                    self._check_drivers(self._estimate(cell))
+                if not (job := self.preflight.ready(cell)):
+                    self.preflight.check_before_download(cell)
                 if not job or self.settings.fresh or not store.path(job.run_id).exists():
                     work.append((cell, job))
-        wants_gpu = work and self.settings.gpu_layers != 0
-        if wants_gpu and (warning := builds.idle_gpu(lambda: bool(self.machine.devices))):
-            self.emit(Note(warning))
+        if work:
+            self.preflight.warn_of_idle_gpu()
         supply.announce([cell.source for _, cell in self._open()], weights, self.emit)
         # A single model that is here gets a better forecast from its own plan.
         if len(work) > 1 or any(job is None for _, job in work):
@@ -131,22 +102,9 @@ class Grid:
             storage.remember("fresh", key, [])
         return runs
 
-    def _preview(self, cell: Cell, label: str) -> Preview:
-        if job := self._ready(cell):
-            with Runner(job) as runner:
-                layout, planned = job.layout, runner.preview().describe()
-        else:
-            # Only its file tells how an unknown model is prompted.
-            needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")
-            is_known = cell.source.name in catalogue.MODELS or not needs_file
-            layout = cell.layout(prompts.PromptFormat()) if is_known else ()
-            planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
-        prompt = "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0]))
-        return Preview(label, prompt or None, planned)
-
     def previews(self) -> list[Preview]:
         found = []
         for n, cell in self._open():
             with self._contained(n):
-                found.append(self._preview(cell, self.labels[n]))
+                found.append(self.preflight.preview(cell, self.labels[n]))
         return found

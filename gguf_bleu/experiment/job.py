@@ -10,6 +10,8 @@ from msgspec import structs
 
 from gguf_bleu import prompts, storage
 from gguf_bleu.engine.footprint import Shape
+from gguf_bleu.engine.placement import SizedPlan
+from gguf_bleu.engine.work import Setup
 from gguf_bleu.events import Listener
 from gguf_bleu.experiment import environment
 from gguf_bleu.experiment.recipe import Cell
@@ -64,6 +66,15 @@ class Job:
     def shape(self) -> Shape:
         lora = self.cell.recipe.lora
         return self.model.shape.with_adapter(lora.stat().st_size if lora else 0)
+
+    def setup(self, sized: SizedPlan) -> Setup:
+        return Setup(
+            model=self.model.files[0],
+            plan=sized.plan,
+            lora=self.cell.recipe.lora,
+            logit_scale=self.model.logit_scale,
+            pinned=sized.pinned,
+        )
 
     @property
     def info(self) -> RunInfo:

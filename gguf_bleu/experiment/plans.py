@@ -30,14 +30,23 @@ def estimate_plan(
     estimate = source.size_at(source.level) // (2 if source.checkpoint else 1)
     shape = (entry.family if entry else catalogue.SEVEN).shape(estimate)
     if not entry:
+        # At its own bits, so that it has as much to compute as its size suggests.
+        shape = replace(shape, bits=levels.bits(source.level or "F16"))
         options = PlacementOptions(0 if options.gpu_layers == 0 else "auto", None, options.threads)
     return require_plan(source, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options)
 
 
-def _scaled(shape: Shape, factor: float) -> Shape:
+def scaled(shape: Shape, factor: float) -> Shape:
     weights = [int(count * factor) for count in shape.weights]
     experts = [int(count * factor) for count in shape.experts]
-    return replace(shape, weights=weights, experts=experts, bits=shape.bits * factor)
+    return replace(
+        shape,
+        weights=weights,
+        experts=experts,
+        bits=shape.bits * factor,
+        embedding=int(shape.embedding * factor),
+        output=int(shape.output * factor),
+    )
 
 
 def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
@@ -53,7 +62,7 @@ def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
         return [(name, other) for name, other in found if sum(other.weights) < sum(shape.weights)]
     own = levels.bits(source.level or "F16")
     lower = [level for level in reversed(catalogue.LEVELS) if levels.bits(level) < own]
-    return [(level, _scaled(shape, levels.bits(level) / own)) for level in lower]
+    return [(level, scaled(shape, levels.bits(level) / own)) for level in lower]
 
 
 def require_plan(

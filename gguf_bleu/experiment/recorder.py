@@ -17,7 +17,7 @@ from gguf_bleu.experiment.runner import Runner
 from gguf_bleu.runs import series, store
 from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import Translation
+from gguf_bleu.runs.schema import Look, Translation
 from gguf_bleu.scoring.metrics import Array
 from gguf_bleu.scoring.sacre import SacreMetric
 
@@ -45,11 +45,15 @@ class Recorder:
         self.job, self.emit, self.fresh = job, job.emit, fresh
         self._finished = None if fresh else store.finished(job.run_id)
         self._held = ExitStack()
+        self._is_resumed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._held.close()
 
     @property
@@ -59,15 +63,24 @@ class Recorder:
         head = structs.replace(run.head, info=self.job.info)
         return replace(run, head=head, test_set=self.job.cell.test_set)
 
-    def translate(self, bleu: SacreMetric) -> None:
+    def translate(self, bleu: SacreMetric, count: int | None = None) -> None:
+        """The whole run, or at least its first `count` sentences."""
         if self._finished:
             return
         journal, run = self._journal, self._journal.run
-        if len(run.rows) < run.count:
-            self._translate(_RunningScore(bleu, run.test_set.references))
+        if count is None and self._is_resumed:
+            self.emit(Note(f"Resuming run {run.id}: {len(run.rows):,} of {run.count:,} are done."))
+        if not run.has_first(count := count or run.count):
+            self._translate(count, _RunningScore(bleu, run.test_set.references))
         if not run.unknown_letters:
             journal.add([self._runner.blocks.unknown_letters()])
-        journal.finish()
+        if len(run.rows) == run.count:
+            journal.finish()
+
+    def mark(self, look: Look) -> None:
+        if self.run.look != look:
+            self._finished = None
+            self._journal.add([look])
 
     def measure(self) -> None:
         if len(self.run.likelihoods) == self.run.count:
@@ -85,9 +98,8 @@ class Recorder:
         self._held.enter_context(storage.locked(store.path(self.job.run_id), self.emit))
         journal = Journal.open(self.job.new_run(self.fresh))
         run = journal.run
-        if run.rows and not run.is_finished:
-            self.emit(Note(f"Resuming run {run.id}: {len(run.rows):,} of {run.count:,} are done."))
-        elif not (run.rows or self.fresh) and (inherited := series.inheritance(run)):
+        self._is_resumed = bool(run.rows) and not run.is_finished
+        if not (run.rows or self.fresh) and (inherited := series.inheritance(run)):
             journal.add(inherited)
             self.emit(Note(f"{len(run.rows):,} of {run.count:,} are taken from a stored run."))
         return journal
@@ -97,10 +109,10 @@ class Recorder:
         run = self._journal.run
         return self._held.enter_context(Runner(self.job, run.placements[-1] if run.rows else None))
 
-    def _translate(self, so_far: _RunningScore) -> None:
+    def _translate(self, count: int, so_far: _RunningScore) -> None:
         journal, run, usage = self._journal, self._journal.run, Usage()
         so_far.add(run.rows.values())
-        for update in self._runner.translate(run.count, run.rows.keys()):
+        for update in self._runner.translate(count, run.rows.keys()):
             journal.add(update.records)
             if not (progress := update.progress):
                 continue
@@ -110,7 +122,7 @@ class Recorder:
             self.emit(
                 Translating(
                     done=len(run.rows),
-                    total=run.count,
+                    total=update.total,
                     fraction=progress.fraction,
                     tokens_per_second=progress.speed,
                     bleu=so_far.score,

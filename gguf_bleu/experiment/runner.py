@@ -12,7 +12,7 @@ from gguf_bleu import forecast, prompts
 from gguf_bleu.engine import driver_check, tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.placement import SizedPlan
-from gguf_bleu.engine.work import Block, Completion, Lengths, Outcome, Progress, Setup
+from gguf_bleu.engine.work import Block, Completion, Lengths, Outcome, Progress
 from gguf_bleu.errors import AllocationError
 from gguf_bleu.events import Note, Stage
 from gguf_bleu.experiment import environment
@@ -28,6 +28,8 @@ class Update:
     records: Sequence[Record]
     progress: Progress[Any] | None = None
     """Of all the sentences asked for, those that were done before included."""
+    total: int = 0
+    """Of those sentences, up to the end of their last block."""
     expected_seconds: float = 0.0
 
 
@@ -90,7 +92,7 @@ class Runner:
         for progress in self._worker.stream(tasks.generate, blocks, done, sampling, ending):
             rows = [self._row(new) for new in progress.finished if new.index not in done]
             done.update(row.n for row in rows)
-            yield Update(rows, _overall(progress, blocks), expected_seconds)
+            yield Update(rows, _overall(progress, blocks), _end(blocks), expected_seconds)
         if not is_resumed:
             forecast.learn_run(self.sized.backend, typical_seconds, progress.usage.seconds)
 
@@ -158,13 +160,7 @@ class Runner:
             self.emit(
                 Note("That is more memory than is free now. Close other programs if it is slow.")
             )
-        setup = Setup(
-            model=job.model.files[0],
-            plan=sized.plan,
-            lora=job.cell.recipe.lora,
-            logit_scale=job.model.logit_scale,
-            pinned=sized.pinned,
-        )
+        setup = job.setup(sized)
         self.emit(Stage("load", setup.model.name))
         self._worker.call(tasks.load, setup)
         self._is_loaded = True
@@ -203,9 +199,13 @@ class Runner:
         return Translation(n, answers.translation(n, done.text), done.tokens, done.cut, raw)
 
 
+def _end(blocks: Sequence[Block]) -> int:
+    return max(blocks[-1].requests) + 1
+
+
 def _overall(progress: Progress[Outcome], blocks: Sequence[Block]) -> Progress[Outcome]:
     """With the finished blocks before the last of these, which the engine has not been given."""
-    total = max(blocks[-1].requests) + 1
+    total = _end(blocks)
     skipped = total - sum(len(block.requests) for block in blocks)
     fraction = (skipped + progress.fraction * (total - skipped)) / total
     read = None if progress.prompts_read is None else skipped + progress.prompts_read

@@ -38,7 +38,9 @@ def write(report: _Report) -> None:
 
     result, path = report.result, as_path(report.path)
     if not result.runs:
-        raise InputError("A dry run has nothing to report.\nEvaluate without dry_run.")
+        raise InputError(
+            "This result has no runs to report.\nLeave out dry_run, or allow more time."
+        )
     check(path)
     outputs.check([path], result.inputs)
     if path.suffix.lower() in _HTML:

@@ -29,6 +29,7 @@ class Changes:
     before: str
     after: str
     count: int
+    total: int
     shown: list[Change]
 
 
@@ -50,13 +51,13 @@ def _changes(
     result: Result, names: tuple[str, str], before: list[str], after: list[str]
 ) -> Changes:
     sources, references = result.test_set.sources, result.test_set.references[0]
-    differing = [n for n, text in enumerate(before) if text != after[n]]
+    differing = [n for n, text in enumerate(after) if text != before[n]]
     most = heapq.nlargest(PER_RUN, differing, key=lambda n: _distance(before[n], after[n]))
     shown = [
         Change(n + 1, sources[n] if sources else None, references[n], *_marked(before[n], after[n]))
         for n in most
     ]
-    return Changes(*names, len(differing), shown)
+    return Changes(*names, len(differing), len(after), shown)
 
 
 def changes(result: Result) -> list[Changes]:

@@ -66,31 +66,38 @@ class Chart:
         )
 
 
-def _point(x: float, run: Scored) -> Point:
-    return Point(x, run.bleu.score, run.bleu.ci)
+def _point(x: float, run: Scored, result: Result) -> Point:
+    """A run on fewer sentences than the baseline is placed by its difference from that."""
+    baseline, comparison = result.runs[0], result.against_baseline(run, "bleu")
+    shift = 0.0
+    if comparison and run.n < baseline.n:
+        shift = baseline.bleu.score + comparison.delta - run.bleu.score
+    low, high = run.bleu.ci
+    return Point(x, run.bleu.score + shift, (low + shift, high + shift))
 
 
 def _scatter(result: Result, value: Callable[[Scored], float | None]) -> list[Series]:
     runs = enumerate(result.runs)
-    return [Series(run.label, n, [_point(x, run)]) for n, run in runs if (x := value(run))]
+    return [Series(run.label, n, [_point(x, run, result)]) for n, run in runs if (x := value(run))]
 
 
 def _by_shots(result: Result) -> list[Series]:
     groups: dict[str, list[Point]] = {}
     for run in sorted(result.runs, key=lambda run: run.shots or 0):
         label = run.label.replace(f"{run.shots}-shot", "").strip() or f"{run.model} {run.quant}"
-        groups.setdefault(label, []).append(_point(run.shots or 0, run))
+        groups.setdefault(label, []).append(_point(run.shots or 0, run, result))
     return [Series(label, n, points) for n, (label, points) in enumerate(groups.items())]
 
 
 def _by_length(result: Result) -> list[Series]:
     """Bands of equally many sentences, each drawn at its median length."""
-    references = result.test_set.references
-    lengths = np.array([len(text) for text in result.test_set.sources or references[0]])
+    count = min(run.n for run in result.runs)
+    references = [column[:count] for column in result.test_set.references]
+    lengths = np.array([len(text) for text in (result.test_set.sources or references[0])[:count]])
     bands = np.array_split(np.argsort(lengths, kind="stable"), min(_BANDS, len(lengths)))
     bleu = sacre.bleu(str(result.tokenize), len(references))
     statistics = bleu.statistics(
-        Corpus(None, references), [run.translations for run in result.runs]
+        Corpus(None, references), [run.translations[:count] for run in result.runs]
     )
     return [
         Series(
@@ -112,7 +119,13 @@ def charts(result: Result) -> list[Chart]:
             f"File size, {unit}",
             _scatter(result, lambda r: (r.size or 0) / factor),
         ),
-        ("BLEU against speed", "Tokens a second", _scatter(result, lambda r: r.tokens_per_second)),
+        (
+            "BLEU against speed",
+            "Tokens a second",
+            _scatter(
+                result, lambda r: r.chat_tokens_per_second if result.search else r.tokens_per_second
+            ),
+        ),
         (
             "BLEU by number of examples",
             "Examples in the prompt",

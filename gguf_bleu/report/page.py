@@ -32,6 +32,7 @@ def render(result: Result) -> str:
         result=result,
         wording=wording,
         columns=table.columns(result),
+        chosen=table.chosen_row(result),
         charts=charts.charts(result),
         frame=charts,
         changes=changes.changes(result),

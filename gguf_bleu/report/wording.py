@@ -28,10 +28,23 @@ def answer(result: Result) -> list[str]:
 def legend(result: Result) -> str | None:
     if (count := len(result.runs) - 1) < 1:
         return None
+    if result.search:
+        return (
+            "Quality is the baseline's score less the loss, and higher is better. Speed is that of one "
+            "person chatting here. Broken: empty, or cut at the token limit."
+        )
     corrected = f", corrected for {count} comparisons" if count > 1 else ""
     return (
-        f"Differences and p are paired{corrected}. Same: translations identical to the baseline's."
+        f"At most: the loss at 95%, allowing for a rare failure{corrected}. "
+        "Same: translations identical to the baseline's."
     )
+
+
+def sentences(result: Result) -> str:
+    test_set = result.test_set
+    held_out = f" after the first {test_set.held_out}" if test_set.held_out else ""
+    scored = counted(result.runs[0].n, "sentence") + (" at random" if result.search else held_out)
+    return ", ".join(filter(None, [test_set.name, test_set.pair, scored]))
 
 
 def _prompt(run: Scored) -> str:
@@ -71,8 +84,6 @@ def facts(result: Result) -> list[tuple[str, str]]:
     """What was scored and how, for whoever wants to reproduce it."""
     test_set, runs = result.test_set, result.runs
     sets = f"{len(test_set.references)} sets, " if len(test_set.references) > 1 else ""
-    held_out = f" after the first {test_set.held_out}" if test_set.held_out else ""
-    scored = counted(runs[0].n, "sentence") + held_out
     outputs = [
         f"{r.empty:,} empty"
         + ("" if r.cut is None else f", {r.cut:,} hit the token limit")
@@ -84,10 +95,7 @@ def facts(result: Result) -> list[tuple[str, str]]:
         for model, figure in {run.model: run.published for run in runs if run.published}.items()
     ]
     found += [
-        (
-            "Test set",
-            ", ".join(filter(None, [test_set.name, test_set.pair, scored])),
-        ),
+        ("Test set", sentences(result)),
         ("References", sets + _REFERENCES[test_set.kind]),
         ("Outputs", _by_run(result, outputs)),
     ]

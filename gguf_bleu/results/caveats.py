@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.scoring import alignment
+from gguf_bleu.scoring.metrics import Corpus
 from gguf_bleu.text import listed
 
 _THINKING = re.compile(r"<think(ing)?>|\[THINK\]")
@@ -12,14 +13,25 @@ _TOKENIZED = re.compile(r"\w [.,]( |$)|@@ |▁|&apos; ?\w|@-@")
 _SAMPLE = 1000
 _TOKENIZED_SHARE = 0.4
 _REPEATED_SHARE = 0.02
+_FEW_DOCUMENTS = 30
+
+
+def missing_answers(translations: Sequence[str]) -> str | None:
+    """What most of them are in place of an answer, if that is so."""
+    empty = translations.count("")
+    thinking = sum(bool(_THINKING.search(line)) for line in translations)
+    if 2 * (empty + thinking) <= len(translations):
+        return None
+    return "think tags" if thinking > empty else "empty"
+
+
+def other_prompt(prompt: str) -> str:
+    return {"chat": "few-shot", "t5": "madlad", "madlad": "t5"}.get(prompt, "chat")
 
 
 def on_outputs(run: Scored) -> Iterator[str]:
-    thinking = sum(bool(_THINKING.search(line)) for line in run.translations)
-    if run.prompt is not None and 2 * (run.empty + thinking) > run.n:
-        other = {"chat": "few-shot", "t5": "madlad", "madlad": "t5"}.get(run.prompt, "chat")
-        what = "think tags" if thinking > run.empty else "empty"
-        yield f"Most outputs of {run.label} are {what}. Try --prompt {other}."
+    if run.prompt is not None and (kind := missing_answers(run.translations)):
+        yield f"Most outputs of {run.label} are {kind}. Try --prompt {other_prompt(run.prompt)}."
 
 
 def _is_tokenized(lines: Sequence[str]) -> bool:
@@ -27,7 +39,7 @@ def _is_tokenized(lines: Sequence[str]) -> bool:
     return sum(bool(_TOKENIZED.search(line)) for line in sample) > _TOKENIZED_SHARE * len(sample)
 
 
-def on_text(test_set: Sentences, runs: Sequence[Scored], distinct: int) -> Iterator[str]:
+def on_text(test_set: Sentences, runs: Sequence[Scored], corpus: Corpus) -> Iterator[str]:
     texts = [("the sources", test_set.sources or [])]
     texts += [("the references", column) for column in test_set.references]
     texts += [(run.label, run.translations) for run in runs if not run.model]
@@ -42,7 +54,13 @@ def on_text(test_set: Sentences, runs: Sequence[Scored], distinct: int) -> Itera
                 f"Reference {number} is out of step with the first from sentence {shift.line + 1:,} "
                 "on, so these scores are too low. Make them match."
             )
-    if (count := len(test_set.references[0])) - distinct > _REPEATED_SHARE * count:
+    count, distinct, groups = len(corpus.groups), corpus.distinct, max(corpus.groups) + 1
+    if groups < min(distinct, _FEW_DOCUMENTS):
+        yield (
+            f"The sentences come from only {groups} documents, and each is one piece of evidence. "
+            "More documents give narrower bounds."
+        )
+    if count - distinct > _REPEATED_SHARE * count:
         yield (
             f"Only {distinct:,} of the {count:,} pairs are different. Intervals and p-values count "
             "the repeats of a pair as one piece of evidence."

@@ -13,8 +13,8 @@ from gguf_bleu.errors import InputError
 from gguf_bleu.text import printable
 
 _TABLES = (".csv", ".tsv", ".jsonl")
-Translations = Mapping[str, Sequence[str]]
-"""Those of each cell that has finished, by its label."""
+Translations = Mapping[str, Sequence[str | None]]
+"""Those of each cell, by its label. A search leaves some sentences out."""
 
 
 class Export:
@@ -43,6 +43,8 @@ class Export:
         names = ["reference", *(f"reference{n + 1}" for n in range(1, len(references)))]
         for label, translations in cells.items():
             for source, text, *own in zip(test_set.sources, translations, *references, strict=True):
+                if text is None:
+                    continue
                 record = {"source": source, **dict(zip(names, own, strict=True))}
                 yield ({"run": label} if self.is_grid else {}) | record | {"translation": text}
 
@@ -54,7 +56,7 @@ class Export:
         lines: dict[Path, list[str]] = {}
         for label, translations in cells.items():
             lines.setdefault(self._own.get(label, self.path), []).extend(
-                with_gaps(translations, test_set.gaps)
+                with_gaps([text or "" for text in translations], test_set.gaps)
             )
         for path, own in lines.items():
             storage.write(path, "".join(f"{line}\n" for line in own).encode())

@@ -9,7 +9,7 @@ import msgspec
 from gguf_bleu.errors import InputError
 from gguf_bleu.results import of_runs
 from gguf_bleu.results.result import Result, Sentences
-from gguf_bleu.results.summary import Scoring, as_scored
+from gguf_bleu.results.scoring import Scoring, as_scored
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.run import Run
 from gguf_bleu.settings import ScoringSettings
@@ -28,6 +28,8 @@ class ListedRun:
 
 
 def _status(run: Run) -> str:
+    if run.look and not run.is_finished:
+        return f"searched {run.look.sentences}/{run.count}"
     return "finished" if run.is_finished else f"partial {len(run.rows)}/{run.count}"
 
 
@@ -36,6 +38,10 @@ def _usual_scoring(run: Run) -> Scoring:
 
 
 def _bleu(run: Run) -> float | None:
+    if run.look:
+        run = run.first(run.look.sentences)
+    elif not run.is_finished:
+        return None
     try:
         bleu = _usual_scoring(run).bleu
     except InputError:  # a missing tokenizer is no fault of the run
@@ -57,7 +63,7 @@ def _listed(path: Path) -> ListedRun:
         model=f"{info.model} {info.quant}",
         test_set=f"{test_set.name} {test_set.pair}, {run.count:,} sentences",
         settings=f"{info.prompt} prompt, {info.shots} shots, {info.preset}",
-        bleu=_bleu(run) if run.is_finished else None,
+        bleu=_bleu(run),
     )
 
 
@@ -77,5 +83,7 @@ def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
         "placements": list(map(msgspec.structs.asdict, run.placements)),
         "spec": run.spec,
     }
-    result = of_runs.result([run], _usual_scoring(run)) if run.is_finished else None
+    result = (
+        of_runs.stored_result([run], _usual_scoring(run)) if run.is_finished or run.look else None
+    )
     return result, msgspec.to_builtins(details)

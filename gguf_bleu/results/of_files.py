@@ -15,7 +15,8 @@ from gguf_bleu.data.wmt import Key
 from gguf_bleu.errors import InputError
 from gguf_bleu.paths import as_paths
 from gguf_bleu.results.result import Result, Scored, Sentences
-from gguf_bleu.results.summary import Scoring, summarize
+from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.summary import summarize
 from gguf_bleu.scoring import alignment
 from gguf_bleu.settings import ARTICLE_SHOTS, ScoreSettings
 from gguf_bleu.text import counted
@@ -29,8 +30,14 @@ def _from_sides(options: DataOptions) -> tuple[Sentences, list[Key] | None]:
     pair = Pair.parse(options.pair) if options.pair else None
     options.check_consistency(pair, source, references)
     name, columns = ", ".join(side.name for side in references), [s.lines for s in references]
+    keys = next((side.keys for side in every if side.keys), None)
     sentences = Sentences(
-        name, pair and str(pair), "unknown", source.lines if source else None, columns
+        name=name,
+        pair=pair and str(pair),
+        kind="unknown",
+        sources=source.lines if source else None,
+        references=columns,
+        documents=[document for document, _ in keys] if keys else None,
     )
     return sentences, every[0].keys
 
@@ -42,6 +49,10 @@ def _from_data(options: DataOptions) -> tuple[Sentences, list[str]]:
         with_gaps(column, test_set.gaps) for column in (test_set.sources, *test_set.references)
     )
     whole = replace(Sentences.of(test_set), sources=sources, references=references)
+    if test_set.documents:
+        whole = replace(
+            whole, documents=with_gaps(test_set.documents, dict.fromkeys(test_set.gaps, ""))
+        )
     return whole, list(test_set.notes)
 
 
@@ -126,6 +137,7 @@ def result(settings: ScoreSettings) -> Result:
         sources=whole.sources and [whole.sources[n] for n in kept],
         references=[[column[n] for n in kept] for column in whole.references],
         held_out=shots,
+        documents=whole.documents and [whole.documents[n] for n in kept],
     )
     scored = _systems(systems, [n - covered.start for n in kept])
     summary = summarize(scored, test_set, Scoring.of(settings, test_set))

@@ -1,4 +1,4 @@
-"""The result of finished runs."""
+"""The result of runs."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,11 @@ from gguf_bleu.engine.presets import PRESETS
 from gguf_bleu.results import run_caveats
 from gguf_bleu.results.labels import labels
 from gguf_bleu.results.result import Published, Result, Scored, Sentences
-from gguf_bleu.results.summary import Scoring, summarize
+from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.summary import Procedure, summarize
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import TotalLikelihood
+from gguf_bleu.scoring import looks
 from gguf_bleu.settings import ARTICLE_SHOTS, ARTICLE_TOKENS
 from gguf_bleu.weights import catalogue
 
@@ -87,7 +89,12 @@ def _numbering(runs: Sequence[Run]) -> list[str]:
     return [f"#{count + 1}" if count else "" for count in earlier]
 
 
-def result(given: Sequence[Run], scoring: Scoring, names: Sequence[str] = ()) -> Result:
+def result(
+    given: Sequence[Run],
+    scoring: Scoring,
+    names: Sequence[str] = (),
+    procedure: Procedure | None = None,
+) -> Result:
     runs, notes = _distinct(given), []
     if len(runs) < len(given):
         names = ()
@@ -103,6 +110,18 @@ def result(given: Sequence[Run], scoring: Scoring, names: Sequence[str] = ()) ->
     systems = [_scored(*own, runs[0]) for own in zip(runs, ids, names, strict=True)]
     usual = run_caveats.conditions(runs[0])
     unlike = [i for i, run in zip(ids, runs, strict=True) if run_caveats.conditions(run) != usual]
-    summary = summarize(systems, Sentences.of(runs[0].test_set), scoring, unlike)
+    summary = summarize(systems, Sentences.of(runs[0].test_set), scoring, unlike, procedure)
     notes += [*run_caveats.on_conditions(runs, names), *run_caveats.on_runs(runs, names)]
     return replace(summary, notes=notes + summary.notes)
+
+
+def stored_result(runs: Sequence[Run], scoring: Scoring) -> Result:
+    """Runs that a search has left are judged as it did, on the sentences that it saw."""
+    if not any(run.look for run in runs):
+        return result(runs, scoring)
+    counts = [run.look.sentences if run.look else run.count for run in runs]
+    shares = {run.id: run.look.share for run in runs[1:] if run.look and run.look.share}
+    is_one_search = len(shares) == len(runs) - 1 and sum(shares.values()) < 1.001
+    procedure = Procedure(looks.schedule(runs[0].count), shares if is_one_search else {})
+    seen = [run.first(min(count, counts[0])) for run, count in zip(runs, counts, strict=True)]
+    return result(seen, scoring, procedure=procedure if runs[1:] else None)

@@ -7,7 +7,7 @@ from gguf_bleu.errors import InputError
 from gguf_bleu.paths import as_paths
 from gguf_bleu.results import of_runs
 from gguf_bleu.results.result import Result, Sentences
-from gguf_bleu.results.summary import Scoring
+from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.run import Run
 from gguf_bleu.settings import CompareSettings
@@ -36,10 +36,10 @@ def result(settings: CompareSettings) -> Result:
     if not (runs := list(map(codec.read, files))):
         raise InputError("Give at least one run.\nList them: gguf-bleu runs")
     for run in runs:
-        if not run.is_finished:
+        if not (run.is_finished or run.look):
             raise InputError(
                 f"Run {run.id} is partial: it has {len(run.rows):,} of {run.count:,} "
-                "translations.\nRun its eval command again to finish it."
+                "translations.\nRun its command again to finish it."
             )
         if run.spec.data != runs[0].spec.data:
             raise InputError(
@@ -47,4 +47,4 @@ def result(settings: CompareSettings) -> Result:
                 f"{_difference(runs[0], run)}.\nPut both into one eval command."
             )
     scoring = Scoring.of(settings, Sentences.of(runs[0].test_set))
-    return replace(of_runs.result(runs, scoring), inputs=files)
+    return replace(of_runs.stored_result(runs, scoring), inputs=files)

@@ -2,13 +2,15 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from gguf_bleu.data.testset import References, TestSet
 from gguf_bleu.errors import InputError
 from gguf_bleu.scoring.assessment import Comparison, Score
-from gguf_bleu.scoring.verdict import Verdict
+from gguf_bleu.scoring.verdict import Finding
 from gguf_bleu.text import listed
+
+Stop = Literal["time", "interrupt", "sentences"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ class Scored:
     requantized_from: str | None = None
     unwrapped: int | None = None
     """After a chat prompt: how many translations were taken out of other text."""
+    chat_tokens_per_second: float | None = None
+    """After a search: the speed of one sequence alone."""
+
+    @property
+    def broken(self) -> int:
+        """Outputs that are empty or ran into the token limit."""
+        return min(self.n, self.empty + (self.cut or 0))
 
     @property
     def bleu(self) -> Score:
@@ -76,6 +85,7 @@ class Sentences:
     sources: list[str] | None = field(repr=False)
     references: list[list[str]] = field(repr=False)
     held_out: int = 0
+    documents: list[str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, test_set: TestSet) -> Self:
@@ -86,6 +96,7 @@ class Sentences:
             sources=test_set.sources,
             references=test_set.references,
             held_out=test_set.first,
+            documents=test_set.documents,
         )
 
 
@@ -96,6 +107,34 @@ class Preview:
     label: str
     prompt: str | None
     plan: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    margin: float
+    recommended: str | None
+    findings: list[Finding]
+    lines: list[str]
+    likely: str | None = None
+    """A better answer that seems to be within the margin, and is not shown to be."""
+
+
+@dataclass(frozen=True)
+class Untried:
+    label: str
+    size: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class SearchEnd:
+    stopped_by: Stop | None
+    """None if the answer is settled."""
+    untried: list[Untried]
+    file: str | None = None
+    """That of the recommended level."""
+    command: str | None = None
+    """The one that goes on from here."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +152,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
+    search: SearchEnd | None = None
     inputs: list[Path] = field(default_factory=list, repr=False, compare=False)
     """The files and folders that it was made from. No report is written over them."""
 
@@ -127,10 +167,17 @@ class Result:
             raise InputError(f"This result has no {metric}.\nIt has {listed(run.scores)}.")
         return [None, *(c for c in self.comparisons if c.metric == metric)][places[0]]
 
+    def finding(self, run: Scored) -> Finding | None:
+        """None for the baseline."""
+        findings = self.verdict.findings if self.verdict else []
+        return next(
+            (found for own, found in zip(self.runs[1:], findings, strict=False) if own is run), None
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints: all but the sentences."""
         runs = [replace(run, translations=[]) for run in self.runs]
-        test_set = replace(self.test_set, sources=None, references=[])
+        test_set = replace(self.test_set, sources=None, references=[], documents=None)
         fields = asdict(replace(self, runs=runs, test_set=test_set))
         del fields["inputs"], fields["titles"]
         for run in fields["runs"]:
@@ -141,3 +188,10 @@ class Result:
             "references": test_set.kind,
         }
         return fields
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C in a search, with what is known so far."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result

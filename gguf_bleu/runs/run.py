@@ -1,6 +1,7 @@
 """A run in memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from msgspec import structs
 
@@ -11,6 +12,7 @@ from gguf_bleu.runs.schema import (
     Cost,
     End,
     Head,
+    Look,
     Placement,
     Record,
     RunInfo,
@@ -33,6 +35,7 @@ class Run:
     likelihoods: dict[int, SentenceLikelihood] = field(default_factory=dict)
     stored_total: TotalLikelihood | None = None
     unknown_letters: UnknownLetters | None = None
+    look: Look | None = None
 
     @property
     def id(self) -> str:
@@ -54,6 +57,14 @@ class Run:
     @property
     def translations(self) -> list[str]:
         return [self.rows[n].translation for n in range(self.count)]
+
+    def has_first(self, count: int) -> bool:
+        return all(n in self.rows for n in range(count))
+
+    def first(self, count: int) -> Self:
+        """As if it had only those sentences."""
+        rows = {n: self.rows[n] for n in range(count)}
+        return replace(self, test_set=self.test_set.head(count), rows=rows)
 
     @property
     def total_likelihood(self) -> TotalLikelihood | None:
@@ -84,6 +95,8 @@ class Run:
                 self.likelihoods[record.n] = record
             case Placement():
                 self.placements.append(record)
+            case Look() if record.sentences and self.has_first(record.sentences):
+                self.look = record
             case UnknownLetters():
                 self.unknown_letters = record
             case TotalLikelihood():
@@ -95,4 +108,4 @@ class Run:
             case Cost():
                 self.cost = record
             case _:
-                raise ValueError("no such sentence")
+                raise ValueError("beyond its sentences")

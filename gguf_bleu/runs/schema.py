@@ -61,6 +61,7 @@ class StoredSet(Struct, frozen=True, tag="test_set"):
     kind: References
     first: Count
     article: bool
+    documents: list[str] | None = None
 
 
 class Placement(Struct, frozen=True, tag="placement"):
@@ -120,7 +121,22 @@ class TotalLikelihood(Struct, frozen=True, tag="likelihood"):
     top: list[int]
 
 
+class Look(Struct, frozen=True, tag="look"):
+    """Where a search has left the run. Its sentences are in random order, so these can be scored."""
+
+    sentences: Count
+    share: Annotated[float, Meta(gt=0, le=1)] | None
+    """A candidate's part of the search's risk."""
+
+
 Record = (
-    Placement | Translation | UnknownLetters | Cost | End | SentenceLikelihood | TotalLikelihood
+    Placement
+    | Translation
+    | UnknownLetters
+    | Cost
+    | End
+    | SentenceLikelihood
+    | TotalLikelihood
+    | Look
 )
 """What follows the first two lines."""

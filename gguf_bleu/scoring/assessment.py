@@ -1,13 +1,12 @@
 """Scores with intervals for several systems, and each one's difference from the first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-import numpy as np
-
 from gguf_bleu.scoring import significance
-from gguf_bleu.scoring.metrics import Array, Corpus, Metric
+from gguf_bleu.scoring.evidence import pooled
+from gguf_bleu.scoring.metrics import Array, Metric
 
 Interval = tuple[float, float]
 
@@ -32,36 +31,28 @@ class Comparison:
     p_adjusted: float
 
 
-def _pooled(statistics: Array, groups: Sequence[int]) -> Array:
-    numbers = np.array(groups)
-    return np.stack([np.bincount(numbers, column) for column in statistics.T], axis=1, dtype=float)
-
-
 def assess(
     ids: Sequence[str],
-    systems: Sequence[Sequence[str]],
-    corpus: Corpus,
+    by_sentence: Mapping[str, Sequence[Array]],
     metrics: Sequence[Metric],
-    repeats: Sequence[int],
-) -> tuple[list[dict[str, Score]], list[Comparison]]:
-    """Sentences with the same number in `repeats` are drawn and swapped together."""
-    statistics = {
-        metric.name: [_pooled(rows, repeats) for rows in metric.statistics(corpus, systems)]
-        for metric in metrics
-    }
-    every = list(product(range(len(systems)), metrics))
+    groups: Sequence[int],
+    comparison_count: int,
+) -> tuple[list[dict[str, Score]], list[list[Comparison]]]:
+    """From each metric's statistics for each system. A group's sentences are drawn and swapped together."""
+    statistics = {name: [pooled(rows, groups) for rows in own] for name, own in by_sentence.items()}
+    every = list(product(range(len(ids)), metrics))
     resampled = significance.bootstrap([(m.scores, statistics[m.name][n]) for n, m in every])
     samples = {(n, m.name): values for (n, m), values in zip(every, resampled, strict=True)}
-    scores: list[dict[str, Score]] = [{} for _ in systems]
+    scores: list[dict[str, Score]] = [{} for _ in ids]
     for n, m in every:
         ci = significance.interval(samples[n, m.name])
         scores[n][m.name] = Score(m.score(statistics[m.name][n]), ci, m.signature)
-    candidates, count = every[len(metrics) :], len(systems) - 1
+    candidates = every[len(metrics) :]
     pairs = [((m.scores, statistics[m.name][n]), statistics[m.name][0]) for n, m in candidates]
-    comparisons = []
+    comparisons: list[list[Comparison]] = [[] for _ in ids[1:]]
     for (n, m), p in zip(candidates, significance.p_values(pairs), strict=True):
         deltas = samples[n, m.name] - samples[0, m.name]
-        comparisons.append(
+        comparisons[n - 1].append(
             Comparison(
                 baseline=ids[0],
                 candidate=ids[n],
@@ -69,8 +60,8 @@ def assess(
                 delta=scores[n][m.name].score - scores[0][m.name].score,
                 ci=significance.interval(deltas),
                 p=p,
-                ci_adjusted=significance.interval(deltas, significance.ALPHA / count),
-                p_adjusted=min(1.0, p * count),
+                ci_adjusted=significance.interval(deltas, significance.ALPHA / comparison_count),
+                p_adjusted=min(1.0, p * comparison_count),
             )
         )
     return scores, comparisons

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,36 @@ class Corpus:
     sources: Sequence[str] | None
     references: list[list[str]]
     """A list for each set of them."""
+    documents: Sequence[str] | None = None
+    """Each sentence's, where the set names them."""
+
+    def select(self, numbers: Sequence[int]) -> Self:
+        def part(column: Sequence[str]) -> list[str]:
+            return [column[n] for n in numbers]
+
+        sources, documents = self.sources, self.documents
+        references = list(map(part, self.references))
+        return type(self)(sources and part(sources), references, documents and part(documents))
+
+    @cached_property
+    def _originals(self) -> list[int]:
+        """For each pair, the place where it first occurs."""
+        places: dict[tuple[str, ...], int] = {}
+        pairs = zip(*filter(None, [self.sources, *self.references]), strict=True)
+        return [places.setdefault(pair, n) for n, pair in enumerate(pairs)]
+
+    @cached_property
+    def distinct(self) -> int:
+        return len(set(self._originals))
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """Numbers from 0 up, shared by the repeats of a pair and by the sentences of a document."""
+        documents, keys = self.documents or (), list[str | int](self._originals)
+        if len(set(documents)) > 1:
+            keys = [documents[n] or n for n in self._originals]
+        numbers: dict[str | int, int] = {}
+        return [numbers.setdefault(key, len(numbers)) for key in keys]
 
 
 class Metric(Protocol):
@@ -28,6 +59,10 @@ class Metric(Protocol):
 
     def scores(self, sums: Array) -> Array:
         """One for each row of summed statistics. Higher is better in a metric that decides."""
+
+    def pieces(self, sums: Array) -> Array:
+        """Rows of smooth functions of the sums, whose least is the score. Bounds must know its kinks."""
+        return self.scores(sums)[np.newaxis]
 
     def score(self, statistics: Array) -> float:
         return float(self.scores(statistics.sum(axis=0, keepdims=True))[0])

@@ -17,11 +17,12 @@ _SLICE = 2000
 
 
 def _bleu(sums: Array) -> Array:
+    """Without the brevity penalty and with it. Short of that kink, a loop costs nothing."""
     length, reference, matched, total = sums[:, 0], sums[:, 1], sums[:, 2:6], sums[:, 6:]
-    matched = np.where(matched > 0, matched, 0.5 ** (matched == 0).cumsum(axis=1))
+    matched = np.where(matched > 0, matched, 0.5 ** (matched <= 0).cumsum(axis=1))
     precision = np.exp(np.log(matched / np.maximum(total, 1)).mean(axis=1))
-    brevity = np.exp(np.minimum(0, 1 - reference / np.maximum(length, 1)))
-    return np.where((sums[:, 2] > 0) & (total[:, -1] > 0), 100 * brevity * precision, 0)
+    precision = np.where((sums[:, 2] > 0) & (total[:, -1] > 0), 100 * precision, 0)
+    return np.array([precision, precision * np.exp(1 - reference / np.maximum(length, 1))])
 
 
 def _chrf(sums: Array) -> Array:
@@ -41,13 +42,16 @@ class SacreMetric(Metric):
     def __init__(
         self, title: str, scorer: Any, formula: Callable[[Array], Array], reference_count: int
     ) -> None:
-        """`formula` is the scorer's own, for thousands of sums at once."""
+        """`formula` gives the pieces of the scorer's own, for thousands of sums at once."""
         scorer.num_refs = reference_count
         self.name, self.title, self.signature = title.lower(), title, str(scorer.get_signature())
         self.scorer, self._formula = scorer, formula
 
     def scores(self, sums: Array) -> Array:
-        return self._formula(sums)
+        return np.asarray(self.pieces(sums).min(axis=0))
+
+    def pieces(self, sums: Array) -> Array:
+        return np.atleast_2d(self._formula(sums))
 
     def score(self, statistics: Array) -> float:
         return float(self.scorer._compute_score_from_stats(statistics.sum(axis=0).tolist()).score)

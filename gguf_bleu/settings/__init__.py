@@ -13,6 +13,7 @@ from gguf_bleu.settings.declaration import Option, Range, Settings
 
 ARTICLE_SHOTS = 5
 ARTICLE_TOKENS = 100
+PICK_SHOTS = 2
 MAX_TOKENS = 32768
 _SHOTS = Range(0, 1000)
 Texts = Paths | Iterable[Iterable[str]] | Mapping[str, Iterable[str]]
@@ -46,8 +47,9 @@ class ModelSettings(FolderSettings):
 class DataSettings(Settings):
     data: PathLike | None = Option(
         "name or path",
-        "The test set: mlqe (the default of eval), wmt14, wmt16, wmt19, wmt24++, flores+, "
-        "sample (model-written), sacrebleu:NAME, a Hub id, a folder, a table, TMX, XLIFF or PO.",
+        "The test set: mlqe (the default of eval), wmt14 (that of pick, for en-de), wmt16, "
+        "wmt19, wmt24++, flores+, sample (model-written), sacrebleu:NAME, a Hub id, a folder, "
+        "a table, TMX, XLIFF or PO.",
         "NAME|HUB_ID|PATH",
     ).field()
     split: str | None = Option(str, "The split of a Hub set.", "NAME").field()
@@ -134,8 +136,17 @@ class ScoringSettings(Settings):
 
 
 # Options are listed from the last base class to the first.
+@dataclass(frozen=True, kw_only=True)
+class ExperimentSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSettings):
+    output: PathLike | None = Option(
+        "file", "Write the translations: .txt, .jsonl, .csv or .tsv.", short="-o"
+    ).field()
+    dry_run: bool = Option(bool, "Print the first prompt and the plan, and stop.").field(False)
+    verbose: bool = Option(bool, "Show llama.cpp's log.", short="-v").field(False)
+
+
 @dataclass(frozen=True)
-class EvalSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSettings):
+class EvalSettings(ExperimentSettings):
     models: Paths
     _: KW_ONLY
     only_fitting: bool = Option(
@@ -144,12 +155,35 @@ class EvalSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSettings)
     likelihood: bool = Option(
         bool, "Add the references' perplexity and top-token agreement."
     ).field(False)
-    output: PathLike | None = Option(
-        "file", "Write the translations: .txt, .jsonl, .csv or .tsv.", short="-o"
-    ).field()
     fresh: bool = Option(bool, "Translate again although a stored run matches.").field(False)
-    dry_run: bool = Option(bool, "Print the first prompt and the plan, and stop.").field(False)
-    verbose: bool = Option(bool, "Show llama.cpp's log.", short="-v").field(False)
+
+
+@dataclass(frozen=True)
+class PickSettings(ExperimentSettings):
+    model: PathLike
+    _: KW_ONLY
+    limit: int | None = Option(
+        int, "Translate no more sentences than this with any level.", "N", Range(1)
+    ).field(10_000)
+    preset: str = Option(str, "greedy or llama-precise.", "NAME").field("greedy")
+    prompt: PathLike = Option(
+        str,
+        "few-shot, chat, alma, t5, madlad or a template file. auto: chat for a chat model.",
+        "STYLE",
+    ).field("auto")
+    shots: int = Option(int, "Examples in the prompt.", "N", _SHOTS).field(PICK_SHOTS)
+    fit: str | int | None = Option(
+        str, "Find the best level that fits this much memory, or the GPU.", "8GB|gpu"
+    ).field()
+    context: int = Option(
+        int,
+        "The tokens that you will chat with, for --fit and the speed.",
+        "N",
+        Range(256, 1 << 24),
+    ).field(4096)
+    time: str | float = Option(
+        str, "The most to work for, not counting downloads.", "90s|30m|2h"
+    ).field("30m")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import os
 import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
@@ -66,6 +67,20 @@ class Settings:
                 values = self.grid(name, int) if option.many else [getattr(self, name)]
                 for value in values:
                     _check_range(name, value, option.within, is_whole=option.kind is not float)
+
+    def arguments(self) -> list[str] | None:
+        """The options that give these settings. None if one is no text, as a list of sentences is."""
+        words = []
+        for name, option, default in self.options():
+            value = getattr(self, name)
+            if value is None or (type(value) is type(default) and value == default):
+                continue
+            values = value if isinstance(value, list | tuple) and option.many else [value]
+            for own in values:
+                if not isinstance(own, str | int | float | os.PathLike):
+                    return None
+                words += [flag(name)] if option.kind is bool else [flag(name), str(own)]
+        return words
 
     def grid(self, name: str, parse: Callable[[str], R]) -> list[R]:
         """A grid option's values, given as one, as a list, or as text with commas."""

@@ -68,6 +68,17 @@ def _unless_here(file: File) -> File:
     return File(file.path) if _has_size(file.path, file.size) else file
 
 
+def _listing(repo: Repo, options: WeightOptions) -> dict[str, int]:
+    if repo not in options.listings:
+        try:
+            options.listings[repo] = repo.files()
+        except Error as error:
+            options.listings[repo] = error
+    if isinstance(answer := options.listings[repo], Error):
+        raise answer
+    return answer
+
+
 def _from_hub(
     repo: Repo, file: str | None, level: str | None, options: WeightOptions, folder: Path
 ) -> Source:
@@ -104,7 +115,7 @@ def _from_hub(
     if not remembered and is_named and (source := at_hand(local)) and not source.is_made:
         return source
     try:
-        listing = repo.files()
+        listing = _listing(repo, options)
     except RunError:
         if at_hand(local) or ((whole := at_hand(local, None)) and whole.checkpoint):
             return among(local)

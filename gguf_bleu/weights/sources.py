@@ -1,13 +1,13 @@
 """Where a model at one level comes from. Finding that out downloads nothing."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from gguf_bleu.errors import InputError
+from gguf_bleu.errors import Error, InputError
 from gguf_bleu.weights import levels, model
-from gguf_bleu.weights.hub import File
+from gguf_bleu.weights.hub import File, Repo
 
 BYTE_SPLIT = re.compile(r"(?<=\.gguf)(-split-[a-z]|\.part\d+of\d+)$", re.I)
 _TOKENIZER_FILES = (
@@ -23,6 +23,8 @@ class WeightOptions:
     requantize: bool = False
     refresh: bool = False
     """Give the Hub's parts even for files that are here, so that those can be checked."""
+    listings: dict[Repo, dict[str, int] | Error] = field(default_factory=dict, compare=False)
+    """What the Hub has answered, so that one command asks about a repo once."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def ready(source: Source, options: WeightOptions, emit: Listener) -> Path | None
     return path if path.exists() or not source.is_made else None
 
 
-def _download_size(sources: Iterable[Source]) -> int:
+def download_size(sources: Iterable[Source]) -> int:
     files = {file for source in sources for file in source.files}
     remote = (file for file in files if any(isinstance(part, Remote) for part in file.parts))
     return sum(map(download.bytes_needed, remote))
@@ -60,7 +60,7 @@ def announce(sources: list[Source], options: WeightOptions, emit: Listener) -> N
             f"{options.models} has {size(free)} free, and {size(sum(needs.values()))} are needed.\n"
             "Free some space, or name another disk with --models-dir."
         )
-    if total := _download_size(sources):
+    if total := download_size(sources):
         labels = dict.fromkeys(s.name if s.is_made else s.label for s in sources if not s.is_here)
         emit(Note(f"To download: {listed(labels)}; {size(total)} in all, into {options.models}"))
         speed = forecast.download_speed()
@@ -104,7 +104,7 @@ def obtain(
     try:
         return model.inspect(path)
     except InputError as error:
-        if source.is_here or source.is_made or not _download_size([source]):
+        if source.is_here or source.is_made or not download_size([source]):
             raise
         cause = str(error).partition("\n")[0]
         raise InputError(f"{cause}\nIt is like that on the Hub. Choose another file.") from None

@@ -191,7 +191,8 @@ def build(
     writer.add_token_scores(scores)
     writer.add_token_types(types)
     for key, value in (metadata or {}).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        kind = gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, kind.UINT32 if key == "general.file_type" else kind)
     shapes = {"token_embd.weight": (len(tokens), size.width), "output_norm.weight": (size.width,)}
     if arch != "gemma2":
         shapes["output.weight"] = shapes["token_embd.weight"]

@@ -1,0 +1,43 @@
+"""`gguf-bleu pick`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gguf_bleu.cli import options
+
+
+@click.command(
+    cls=options.Command,
+    settings="PickSettings",
+    short_help="Name a model, and get the level to run.",
+)
+@click.argument("model", shell_complete=options.complete_model)
+@options.report
+@options.as_json
+def pick(model: str, report: Path | None, as_json: bool, **given: Any) -> None:
+    """Find the smallest level of MODEL that is shown to lose less than the margin.
+
+    It gets and runs only the levels and sentences that the answer needs. MODEL is as in eval.
+    Ctrl-C shows what is known so far, and the same command goes on from there.
+
+    \b
+    Examples:
+      gguf-bleu pick llama-2-7b
+      gguf-bleu pick ./my-finetune --pair en-fr --time 10m
+      gguf-bleu pick llama-2-13b-chat --fit 8GB --context 4096
+    """
+    import gguf_bleu
+    from gguf_bleu.cli import output, progress
+
+    present = output.presenter(report, as_json, given["output"])
+    try:
+        with progress.display() as listener:
+            result = gguf_bleu.pick(model, on_event=listener, also_writes=report or (), **given)
+    except gguf_bleu.Interrupted as stop:
+        with suppress(SystemExit):  # the exit status is the interruption's
+            present(stop.result)
+        raise stop.__cause__ or stop from None
+    present(result)

@@ -1,0 +1,43 @@
+"""The time that a search may take."""
+
+import time
+
+from gguf_bleu.events import Event, Listener, Note, Stage, Translating
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class Budget:
+    """Listens to the work's events, and ends translating when the time is up.
+
+    Downloads are not counted. Making a level is, but is not cut off, since all of it would be lost.
+    """
+
+    def __init__(self, seconds: float, emit: Listener) -> None:
+        self._emit, self._last = emit, time.monotonic()
+        self._deadline = self._last + seconds
+        self._is_downloading = False
+        self._said: set[Note] = set()
+
+    @property
+    def left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def require(self, seconds: float = 0) -> None:
+        if self.left < seconds:
+            raise OutOfTimeError
+
+    def listen(self, event: Event) -> None:
+        now = time.monotonic()
+        self._deadline += now - self._last if self._is_downloading else 0
+        self._last = now
+        self._is_downloading = isinstance(event, Stage) and event.name == "download"
+        if isinstance(event, Note):
+            if event in self._said:  # a level is loaded again for each of its looks
+                return
+            self._said.add(event)
+        self._emit(event)
+        if isinstance(event, Translating) and event.done < event.total:
+            self.require()

@@ -1,0 +1,200 @@
+"""Holding a search on real models."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gguf_bleu import prompts
+from gguf_bleu.errors import Error, TooLargeError
+from gguf_bleu.events import Bound, Bounds, Note
+from gguf_bleu.experiment import chatting, plans
+from gguf_bleu.experiment.bench import Bench
+from gguf_bleu.experiment.design import Design
+from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.lineup import Lineup
+from gguf_bleu.experiment.recipe import Cell
+from gguf_bleu.experiment.search import Search, Step
+from gguf_bleu.results import diagnosis
+from gguf_bleu.results.answer import Space
+from gguf_bleu.results.result import Failure, Preview, Sentences
+from gguf_bleu.results.scoring import Scoring, as_scored
+from gguf_bleu.scoring import looks
+from gguf_bleu.scoring.evidence import Evidence
+from gguf_bleu.scoring.metrics import Array, Corpus, Metric
+from gguf_bleu.text import listed, size
+from gguf_bleu.weights import ladder, levels
+from gguf_bleu.weights.sources import Source
+
+
+class _CannotTranslateError(Exception):
+    pass
+
+
+class Contest:
+    """Levels go by their names. All that it has found stays here, however it is stopped."""
+
+    def __init__(
+        self, design: Design, lineup: Lineup, bench: Bench, scoring: Scoring, space: Space | None
+    ) -> None:
+        self.design, self.lineup, self.bench = design, lineup, bench
+        self.scoring, self.space, self.emit = scoring, space, bench.preflight.emit
+        self.sources = {str(source.level): source for source in lineup.sources}
+        self.looks = looks.schedule(len(design.test_set.sources))
+        self.baseline = ""
+        self.evidence: dict[int, Evidence] = {}
+        """By the counts of sentences at which the baseline has been looked at."""
+        self.search = Search([], "", scoring.margin, self.looks)
+        self.failures: list[Failure] = []
+        self.excluded: dict[str, str] = {}
+        """Why a level is out of the question."""
+        self._recipe = design.recipes[0]
+
+    def hold(self) -> None:
+        self._refuse_if_nothing_can_fit()
+        try:
+            self._seat_baseline()
+            while step := self.search.next_step():
+                self._take(step)
+        except _CannotTranslateError:
+            return  # the result says why
+
+    def previews(self) -> list[Preview]:
+        """Of the baseline, and of the level that would be tried first."""
+        preflight = self.bench.preflight
+        source = next(self._baselines())
+        self._settle_prompt(source, preflight.ready(self._cell(source)))
+        self._line_up(source, None)
+        shown = filter(None, [self.baseline, self.search.start])
+        return [preflight.preview(self._cell(self.sources[level]), level) for level in shown]
+
+    def _cell(self, source: Source) -> Cell:
+        return replace(self.design.cells([source])[0], recipe=self._recipe)
+
+    def _baselines(self) -> Iterator[Source]:
+        room = self.space.size if self.space else None
+        return self.lineup.baselines(self.bench.preflight, self._recipe, room)
+
+    def _settle_prompt(self, source: Source, job: Job | None) -> None:
+        """Every level gets the baseline's."""
+        has_template = job and job.model.chat_template and not job.shape.encoder
+        if self._recipe.style.name == "auto" and (has_template or "-chat" in source.name.lower()):
+            self._recipe = replace(self._recipe, style=prompts.Style("chat"))
+
+    def _seat_baseline(self) -> None:
+        for source in self._baselines():
+            level = str(source.level)
+            try:
+                self._settle_prompt(source, self.bench.obtain(self._cell(source)))
+                self.bench.jobs[level] = self.bench.obtain(self._cell(source))
+                self._line_up(source, self.bench.jobs[level])
+                self._look_at_baseline(self.looks[0])
+                return
+            except TooLargeError:
+                if source == self.lineup.sources[-1]:
+                    raise
+
+    def _line_up(self, baseline: Source, job: Job | None) -> None:
+        self.baseline = str(baseline.level)
+        above = self.lineup.sources[: self.lineup.sources.index(baseline)]
+        self.excluded = {
+            str(own.level): "too large here" for own in above if own in self.lineup.named
+        }
+        rivals = self.lineup.rivals(baseline, keeps_all=self.space is not None)
+        named = [str(own.level) for own in rivals if own in self.lineup.named]
+        names = [str(own.level) for own in rivals]
+        usual = levels.bits(levels.USUAL)
+        start = min(names, key=lambda level: abs(levels.bits(level) - usual), default="")
+        if self.space and job:
+            names = self._fitting(rivals, job, self.space)
+            start, named = next(iter(names), ""), [level for level in named if level in names]
+        self.search = Search(names, start, self.scoring.margin, self.looks, named, not self.space)
+        self.emit(
+            Note(f"Baseline: {self.baseline}. To try against it: {listed(names) or 'nothing'}")
+        )
+
+    def _refuse_if_nothing_can_fit(self) -> None:
+        smallest = min(self.lineup.sources, key=lambda own: own.size_at(own.level))
+        # The size of a level that is made from a checkpoint is only a guess.
+        if self.space and not smallest.is_made and smallest.size_at(None) > self.space.size:
+            raise self.space.refusal(str(smallest.level), smallest.size_at(None))
+
+    def _fitting(self, rivals: list[Source], baseline: Job, space: Space) -> list[str]:
+        """By estimates from the baseline's shape. If the baseline fits, only the named ones matter."""
+        space.needs[self.baseline] = chatting.memory(baseline.shape, space.context)
+        for source in rivals:
+            if source.is_made:
+                factor = ladder.bits(source) / baseline.shape.bits
+            else:
+                factor = source.size_at(None) / baseline.model.size
+            shape = plans.scaled(baseline.shape, factor)
+            space.needs[str(source.level)] = chatting.memory(shape, space.context)
+        if not any(map(space.holds, space.needs)):
+            level = min(space.needs, key=space.needs.__getitem__)
+            raise space.refusal(level, space.needs[level])
+        if space.holds(self.baseline):
+            rivals = [own for own in rivals if own in self.lineup.named]
+        for own in rivals:
+            if own in self.lineup.named and not space.holds(level := str(own.level)):
+                self.excluded[level] = f"needs {size(space.needs[level])}"
+        return [str(own.level) for own in rivals if space.holds(str(own.level))]
+
+    def _statistics(self, metric: Metric, lines: list[str]) -> tuple[Corpus, Array]:
+        corpus, texts = as_scored(self._sentences(len(lines)), [lines])
+        return corpus, metric.statistics(corpus, texts)[0]
+
+    def _sentences(self, count: int) -> Sentences:
+        return Sentences.of(self.design.test_set.head(count))
+
+    def _look_at_baseline(self, count: int) -> None:
+        if count in self.evidence:
+            return
+        lines, metric = self.bench.translations(self.baseline, count), self.scoring.deciding
+        self.evidence[count] = Evidence(metric, *self._statistics(metric, lines))
+        bleu = self.scoring.bleu.score(self._statistics(self.scoring.bleu, lines)[1])
+        if diagnosis.cause(lines, bleu, self._sentences(count), None):
+            raise _CannotTranslateError
+
+    def _take(self, step: Step) -> None:
+        level, count = step.level, step.sentences
+        if self.bench.loaded != level:  # whichever is loaded goes first
+            self._look_at_baseline(count)
+        try:
+            lines = self.bench.translations(level, count) if self._admit(level) else None
+        except TooLargeError:
+            self.excluded[level], lines = "too large here", None
+        except Error as error:
+            self.emit(Note(f"{level} failed: {error}"))
+            self.failures.append(Failure(level, str(error)))
+            self.excluded[level], lines = "failed", None
+        if lines is None:
+            self.search.drop(level)
+            return
+        self._look_at_baseline(count)
+        losses = self.evidence[count].losses(self._statistics(self.scoring.deciding, lines)[1])
+        self.search.record(level, self.bench.jobs[level].model.size, losses)
+        self.emit(self._bounds(level))
+
+    def _admit(self, level: str) -> bool:
+        """Get its file, which tells for certain whether it fits."""
+        if level not in self.bench.jobs:
+            self.bench.jobs[level] = self.bench.obtain(self._cell(self.sources[level]))
+        if not self.space:
+            return True
+        self.space.needs[level] = chatting.memory(self.bench.jobs[level].shape, self.space.context)
+        if not self.space.holds(level):
+            self.excluded[level] = f"needs {size(self.space.needs[level])}"
+        return self.space.holds(level)
+
+    def _bounds(self, latest: str) -> Bounds:
+        search = self.search
+        found = [search.findings[level] for level in search.levels if level in search.findings]
+        levels = [
+            Bound(
+                label=own.candidate,
+                sentences=search.candidates[own.candidate].losses.sentences,
+                loss=own.loss,
+                at_most=own.at_most,
+                outcome=own.outcome,
+            )
+            for own in found
+        ]
+        return Bounds(search.margin, self.scoring.deciding.title, tuple(levels), latest)

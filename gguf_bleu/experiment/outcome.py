@@ -1,0 +1,69 @@
+"""The result of a search, however far it has come."""
+
+from dataclasses import replace
+
+from gguf_bleu.experiment.contest import Contest
+from gguf_bleu.experiment.lineup import is_nearly_lossless
+from gguf_bleu.results import of_runs
+from gguf_bleu.results.answer import Answer
+from gguf_bleu.results.result import Result, SearchEnd, Sentences, Stop, Untried, Verdict
+from gguf_bleu.results.summary import Procedure
+from gguf_bleu.runs.schema import Look
+
+
+def _looks(contest: Contest) -> dict[str, Look]:
+    """Where each level that has been tried stands, the baseline first."""
+    if not contest.evidence:
+        return {}
+    search = contest.search
+    tried = [search.candidates[level] for level in search.levels if level in search.candidates]
+    looks = {own.id: Look(own.losses.sentences, own.share) for own in tried}
+    return {contest.baseline: Look(max(contest.evidence), None)} | looks
+
+
+def _untried(contest: Contest, tried: dict[str, Look]) -> list[Untried]:
+    """Those that were named, or that turned out to be out of the question."""
+    return [
+        Untried(level, source.size_at(level), contest.excluded.get(level, "not reached"))
+        for level, source in contest.sources.items()
+        if level not in tried and (source in contest.lineup.named or level in contest.excluded)
+    ]
+
+
+def _notes(contest: Contest) -> list[str]:
+    notes = list(contest.design.test_set.notes)
+    if not is_nearly_lossless(contest.sources[contest.baseline]):
+        notes.append(
+            f"The baseline {contest.baseline} has a loss of its own, which these figures leave out."
+        )
+    return notes
+
+
+def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> Result:
+    bench, looks = contest.bench, _looks(contest)
+    answer = Answer(stopped_by, can_raise_limit, contest.space, contest.search.start)
+    untried = _untried(contest, looks)
+    if not looks:
+        verdict = Verdict(contest.scoring.margin, None, [], answer.without_evidence())
+        sentences = Sentences.of(contest.design.test_set)
+        return Result(sentences, verdict=verdict, search=SearchEnd(stopped_by, untried))
+
+    for level, look in looks.items():
+        bench.mark(level, look)
+    runs = [bench.runs[level].first(look.sentences) for level, look in looks.items()]
+    shares = {bench.runs[level].id: look.share for level, look in looks.items() if look.share}
+    procedure = Procedure(contest.looks, shares, answer.verdict)
+    found = of_runs.result(runs, contest.scoring, list(looks), procedure)
+    assert found.verdict
+    if found.verdict.likely and not (stopped_by or contest.space):
+        stopped_by = "sentences"
+    files = {job.run_id: str(job.model.files[0]) for job in bench.jobs.values()}
+    return replace(
+        found,
+        runs=[
+            replace(run, chat_tokens_per_second=bench.speeds.get(run.label)) for run in found.runs
+        ],
+        notes=_notes(contest) + found.notes,
+        failures=contest.failures,
+        search=SearchEnd(stopped_by, untried, files.get(found.verdict.recommended or "")),
+    )

@@ -1,0 +1,63 @@
+"""Whether a baseline translates at all and, if not, what is probably wrong."""
+
+from collections.abc import Sequence
+
+from gguf_bleu.data.languages import Pair
+from gguf_bleu.results import caveats
+from gguf_bleu.results.result import Sentences
+
+LEAST_BLEU = 5.0
+"""Copying the source, with its names and numbers, can score nearly this much."""
+DOUBTFUL_BLEU = 10.0
+_RUNS_ON = 2  # times the references' length
+
+
+def _is_copy(translations: Sequence[str], test_set: Sentences) -> bool:
+    rows = zip(translations, test_set.sources or (), test_set.references[0], strict=False)
+    copies = sum(text == source != reference for text, source, reference in rows)
+    return 2 * copies > len(translations)
+
+
+def _wrong_form(translations: Sequence[str], test_set: Sentences) -> str | None:
+    if kind := caveats.missing_answers(translations):
+        return f"Most of its outputs are {kind}"
+    references = test_set.references[0][: len(translations)]
+    if sum(map(len, translations)) > _RUNS_ON * sum(map(len, references)):
+        return "Its outputs run on"
+    return None
+
+
+def _wrong_language(translations: Sequence[str], pair: Pair, other_prompt: str) -> str | None:
+    from gguf_bleu.data import identification
+
+    sample = translations[:: 1 + len(translations) // 200]
+    if not (instead := identification.contradiction(sample, pair.target)):
+        return None
+    if identification.is_clearly_in(sample, pair.source):
+        return f"It answers in {pair.source.name}, so the prompt is probably wrong. {other_prompt}"
+    return (
+        f"Its output {instead}, so it probably lacks the pair {pair}. "
+        "Choose another --pair, or a model that knows it."
+    )
+
+
+def cause(
+    translations: Sequence[str], bleu: float, test_set: Sentences, prompt: str | None
+) -> str | None:
+    """None if it does translate. `prompt` is None for translations that were made elsewhere."""
+    other = f"Try --prompt {caveats.other_prompt(prompt)}." if prompt else "Make it again."
+    if _is_copy(translations, test_set):
+        return f"It copies the source, so the prompt is probably wrong. {other}"
+    if bleu >= DOUBTFUL_BLEU:
+        return None
+    if fault := _wrong_form(translations, test_set):
+        return f"{fault}, so the prompt is probably wrong. {other}"
+    pair = Pair.parse(test_set.pair) if test_set.pair else None
+    if pair and (fault := _wrong_language(translations, pair, other)):
+        return fault
+    if bleu >= LEAST_BLEU:
+        return None
+    return (
+        "The model is probably too weak for this pair: choose a stronger one. If its "
+        "translations read well, check that the references belong to the sources."
+    )

@@ -1,0 +1,157 @@
+"""Where each candidate stands against the baseline, and that in plain words."""
+
+import math
+from dataclasses import dataclass
+
+from gguf_bleu.results.result import Scored, Verdict
+from gguf_bleu.scoring.verdict import Finding
+
+_FEASIBLE_SENTENCES = 20_000
+
+
+def decimals(margin: float) -> int:
+    """Enough to tell a loss from the margin."""
+    return min(4, max(1, math.ceil(-math.log10(margin / 4))))
+
+
+def figure(value: float, margin: float) -> str:
+    return f"{value:z.{decimals(margin)}f}"
+
+
+def bound(value: float, margin: float) -> str:
+    """Rounded up, so that it stays a bound."""
+    scale = 10 ** decimals(margin)
+    return figure(math.ceil(value * scale) / scale, margin)
+
+
+@dataclass(frozen=True)
+class Rival:
+    run: Scored
+    finding: Finding
+    saving: float | None
+    """The share of the baseline's size that it saves, if it is smaller and differs in nothing else."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    baseline: Scored
+    rivals: list[Rival]
+    margin: float
+    unit: str
+
+    @property
+    def smaller(self) -> list[Rival]:
+        """From the largest down."""
+        return sorted((rival for rival in self.rivals if rival.saving), key=lambda r: r.saving or 0)
+
+    @property
+    def best(self) -> Rival | None:
+        shown = [rival for rival in self.smaller if rival.finding.outcome == "within"]
+        return shown[-1] if shown else None
+
+    @property
+    def safe(self) -> Scored:
+        return self.best.run if self.best else self.baseline
+
+    @property
+    def open(self) -> list[Rival]:
+        """Those that would be a better answer than the best, had they been shown to be good."""
+        saved = (self.best and self.best.saving) or 0
+        return [rival for rival in self.smaller if (rival.saving or 0) > saved]
+
+    @property
+    def likely(self) -> Rival | None:
+        """The smallest of them that seems to be within the margin."""
+        pool = (
+            self.open[::-1] if self.smaller else sorted(self.rivals, key=lambda r: r.finding.loss)
+        )
+        undecided = (rival for rival in pool if rival.finding.outcome == "undecided")
+        return next((rival for rival in undecided if rival.finding.loss < self.margin), None)
+
+    def change(self, finding: Finding) -> str:
+        """As in `loses 0.3 BLEU, and at most 0.8`."""
+        size = f"{figure(abs(finding.loss), self.margin)} {self.unit}"
+        most = bound(finding.at_most, self.margin)
+        if finding.loss >= 0:
+            return f"loses {size}, and at most {most}"
+        if most.startswith("-"):
+            return f"gains {size}, and at least {most[1:]}"
+        return f"gains {size}, and loses at most {most}"
+
+    def about(self, rival: Rival) -> str:
+        label, finding, allowed = (
+            rival.run.label,
+            rival.finding,
+            f"the {self.margin:g} that you allow",
+        )
+        change = self.change(finding)
+        if finding.outcome == "beyond":
+            loss = figure(finding.loss, self.margin)
+            return f"{label} loses about {loss} {self.unit}, more than {allowed}."
+        if finding.at_most < 0:
+            return f"{label} is better: it {change} (95% sure)."
+        if finding.outcome == "within":
+            return f"{label} is within the margin: it {change} (95% sure)."
+        if finding.is_clearly_worse and finding.loss < self.margin:
+            return f"{label} is clearly worse, though perhaps within the margin: it {change}."
+        if finding.is_clearly_worse:
+            return f"{label} is clearly worse, probably beyond the margin: it {change}."
+        guess = (
+            "probably good enough" if finding.loss < self.margin else "probably beyond the margin"
+        )
+        return f"{label} is {guess}, but that is not shown: it {change}."
+
+    def answer(self) -> str:
+        """Where there are smaller files to choose from."""
+        if best := self.best:
+            return (
+                f"Use {best.run.label}: {best.saving:.0%} smaller than {self.baseline.label}. "
+                f"It {self.change(best.finding)} (95% sure)."
+            )
+        return (
+            f"Stay with {self.baseline.label}{' for now' if self.likely else ''}: nothing smaller "
+            f"is shown to lose less than {self.margin:g} {self.unit}."
+        )
+
+    def acceptance(self, rival: Rival) -> str:
+        """The margin within which it is shown to be."""
+        return f"--margin {bound(rival.finding.at_most, self.margin)}"
+
+    def way_to_settle(self, rival: Rival, available: int) -> str:
+        """`available` is how many sentences the test set is known to have."""
+        label, needed = rival.run.label, rival.finding.sentences_needed
+        if needed and needed <= available:
+            return f"To settle {label}, raise --limit to about {needed:,}."
+        otherwise = f"accept its bound with {self.acceptance(rival)}"
+        if needed and needed <= _FEASIBLE_SENTENCES:
+            return (
+                f"To settle {label}, use a test set of about {needed:,} sentences, or {otherwise}."
+            )
+        return f"{label} is too near the margin to settle: keep {self.safe.label}, or {otherwise}."
+
+    def _choice(self) -> str:
+        """Where size does not come into it."""
+        good = [rival for rival in self.rivals if rival.finding.outcome == "within"]
+        if not (top := min(good, key=lambda rival: rival.finding.loss, default=None)):
+            return f"Keep {self.baseline.label}."
+        if top.finding.at_most < 0:
+            return f"Take {top.run.label}."
+        return f"Take {self.baseline.label} or {top.run.label}, whichever costs less."
+
+    def verdict(self, lines: list[str], recommended: Scored | None) -> Verdict:
+        findings = [rival.finding for rival in self.rivals]
+        likely = self.likely.run.id if self.likely else None
+        return Verdict(
+            self.margin, recommended.id if recommended else None, findings, lines, likely
+        )
+
+    def of_fixed_design(self, available: int = 0) -> Verdict:
+        lines = [self.answer()] if self.smaller else []
+        # The table has those that the best makes needless, unless they are worse than it.
+        needless = [r for r in self.smaller if r not in self.open and r.finding.outcome != "beyond"]
+        lines += [self.about(rival) for rival in self.rivals if rival not in needless]
+        if self.likely:
+            lines.append(self.way_to_settle(self.likely, available))
+        elif not self.smaller:
+            lines.append(self._choice())
+        return self.verdict(lines, self.safe if self.smaller else None)

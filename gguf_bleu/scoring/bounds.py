@@ -1,0 +1,124 @@
+"""One-sided bounds on a mean loss, which allow for a failure that the sample has missed.
+
+The bound is a quantile of the mean under exponential weights, with one imagined ruined sentence
+among the real ones. Where every loss is nothing or that ruin, it is the exact binomial bound.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gguf_bleu.scoring.metrics import Array
+
+_FEWEST_GROUPS = 3
+_HALVINGS = 16
+
+
+def _upper_quantile(values: Array, z: float) -> float:
+    """By the saddlepoint approximation, where `z` is the normal quantile of the same share."""
+    top, spread = values.max(), np.ptp(values)
+    if spread < 1e-9:
+        return float(top)
+    # Weights of 1 / (pole - value) move the mean up, the more the nearer the pole is to the top.
+    near, far = math.log(1e-6), math.log(100 * math.sqrt(len(values)))
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        weights = 1 / (top + spread * math.exp(middle) - values)
+        weights /= weights.mean()
+        signed_root = math.sqrt(-2 * np.log(weights).sum())
+        standardized = float(np.linalg.norm(weights - 1))
+        if signed_root + math.log(standardized / signed_root) / signed_root > z:
+            near = middle
+        else:
+            far = middle
+    return float((weights * values).mean())
+
+
+def _student_factor(z: float, freedom: float) -> float:
+    """How much wider than a normal one Student's quantile is, near enough."""
+    exponent = (
+        z**2 * (freedom - 1.5) / (freedom - 1) ** 2 if freedom > 2.5 else z**2 / freedom * 1.2
+    )
+    return math.sqrt(freedom * math.expm1(exponent)) / z
+
+
+@dataclass(frozen=True)
+class MeanLoss:
+    """A loss that is a mean over independent groups of sentences."""
+
+    values: Array
+    ruin: float
+    """The value of a group in which one output is ruined."""
+    freedom: float
+    """Degrees of freedom, which are fewer than the groups if those are uneven."""
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    @cached_property
+    def deviation(self) -> float:
+        return float(self.values.std())
+
+    def _reach(self, values: Array, imagined: float, z: float) -> float:
+        """How far above the values' mean their bound lies."""
+        if len(values) < _FEWEST_GROUPS:
+            return math.inf
+        reach = _upper_quantile(np.append(values, imagined), z) - float(values.mean())
+        return max(0.0, reach) * max(1.0, _student_factor(z, self.freedom))
+
+    def at_most(self, z: float) -> float:
+        return self.mean + self._reach(self.values, self.ruin, z)
+
+    def at_least(self, z: float) -> float:
+        """It allows for a missed gain as large as the largest change that was seen."""
+        return self.mean - self._reach(-self.values, float(np.abs(self.values).max()), z)
+
+    def foreseen(self, growth: float, z: float, luck: float) -> float:
+        groups = growth * len(self.values)
+        error, ruin = self.deviation / math.sqrt(groups), self.ruin / groups
+        drift = error * math.sqrt(growth - 1)
+        # Good luck is a drift of the loss. Bad luck is noise around the loss as it is.
+        chance = -luck * (drift if luck > 0 else error)
+        return self.mean + chance + ruin + z * math.hypot(error, ruin)
+
+
+@dataclass(frozen=True, eq=False)
+class Losses:
+    """What a candidate loses against the baseline.
+
+    Each system's score is the least of its metric's smooth pieces. So the loss is the greatest,
+    over the candidate's pieces, of the least over the baseline's, and so is each bound.
+    """
+
+    pieces: list[list[MeanLoss]]
+    ceiling: float
+    """The baseline's score, which is all that can be lost."""
+    sentences: int
+
+    def _combined(self, figure: Callable[[MeanLoss], float]) -> float:
+        return max(min(map(figure, row)) for row in self.pieces)
+
+    @property
+    def loss(self) -> float:
+        return self._combined(lambda piece: piece.mean)
+
+    def at_most(self, z: float) -> float:
+        return min(self._combined(lambda piece: piece.at_most(z)), max(self.ceiling, self.loss))
+
+    def at_least(self, z: float) -> float:
+        return max(self._combined(lambda piece: piece.at_least(z)), min(self.loss, -self.ceiling))
+
+    def foreseen(self, sentences: int, z: float, luck: float) -> float:
+        """Roughly `at_most` with so many sentences, and so many standard errors of good or bad luck."""
+        return self._combined(lambda piece: piece.foreseen(sentences / self.sentences, z, luck))
+
+    def one_ruin(self, sentences: int) -> float:
+        """What one ruined output among so many would lose."""
+        share = self.sentences / sentences
+        return self._combined(
+            lambda own: min(0, own.mean - self.loss) + share * own.ruin / len(own.values)
+        )

@@ -1,0 +1,72 @@
+"""From a metric's statistics to the losses that bounds are put on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gguf_bleu.scoring.bounds import Losses, MeanLoss
+from gguf_bleu.scoring.metrics import Array, Corpus, Metric
+
+_LOOP_CHARACTERS = 500  # about 100 tokens, the least limit on an output
+_LOOPED_SENTENCES = 10
+_LONGEST_SHARE = 0.01
+_NUDGE = 0.01  # of a sentence, so that even a small sample gives a slope
+
+
+def pooled(statistics: Array, groups: Sequence[int]) -> Array:
+    """A row for each group."""
+    numbers = np.array(groups)
+    return np.stack([np.bincount(numbers, column) for column in statistics.T], axis=1, dtype=float)
+
+
+def _loop(reference: str) -> str:
+    """Nonsense in the reference's own script, two to four times as long."""
+    times = min(4, max(2, round(_LOOP_CHARACTERS / max(len(reference), 1))))
+    return " ".join([reference[::-1]] * times)
+
+
+class Evidence:
+    """A baseline on some sentences, against which candidates are weighed."""
+
+    def __init__(self, metric: Metric, corpus: Corpus, baseline: Array) -> None:
+        self.metric, self.baseline, self.groups = metric, baseline, corpus.groups
+        references = corpus.references[0]
+        by_length = sorted(range(len(references)), key=lambda n: len(references[n]))
+        longest = by_length[-max(1, round(_LONGEST_SHARE * len(by_length))) :]
+        step = max(1, len(by_length) // _LOOPED_SENTENCES)
+        usual = by_length[step // 2 :: step]
+        # What each kind of ruin changes in the statistics.
+        self._ruins = [
+            self._change(corpus, longest, [""] * len(longest)),
+            self._change(corpus, usual, [_loop(references[n]) for n in usual]),
+        ]
+        self._copies = len(references) / corpus.distinct
+        """A ruined pair is ruined in each of its repeats."""
+
+    def _change(self, corpus: Corpus, sentences: list[int], outputs: list[str]) -> Array:
+        (ruined,) = self.metric.statistics(corpus.select(sentences), [outputs])
+        return np.asarray((ruined - self.baseline[sentences]).mean(axis=0))
+
+    def losses(self, candidate: Array) -> Losses:
+        sizes = np.bincount(self.groups)
+        freedom = max(1.0, float(sizes.sum() ** 2 / (sizes**2).sum()) - 1)
+        theirs, ours = self._contributions(self.baseline), self._contributions(candidate)
+        pieces = [
+            [MeanLoss(their - own, float(ruin * len(sizes)), freedom) for their in theirs]
+            for own, ruin in zip(ours, self._ruin_costs(), strict=True)
+        ]
+        return Losses(pieces, self.metric.score(self.baseline), len(candidate))
+
+    def _contributions(self, statistics: Array) -> Array:
+        """For each piece, a value for each group, by leaving it out. Their mean is the piece."""
+        groups = pooled(statistics, self.groups)
+        whole = groups.sum(axis=0, keepdims=True)
+        without = self.metric.pieces(whole - groups)
+        effects = (len(groups) - 1) * (without.mean(axis=1, keepdims=True) - without)
+        return np.asarray(self.metric.pieces(whole) + effects)
+
+    def _ruin_costs(self) -> Array:
+        """What the worse kind of ruin, in one pair, takes from each piece."""
+        whole = self.baseline.sum(axis=0, keepdims=True)
+        ruined = self.metric.pieces(whole + _NUDGE * np.array(self._ruins)).min(axis=1)
+        return np.asarray((self.metric.pieces(whole)[:, 0] - ruined) / _NUDGE * self._copies)

@@ -1,0 +1,52 @@
+"""The levels at which one model can be had."""
+
+from gguf_bleu.errors import Error, RunError
+from gguf_bleu.weights import catalogue, levels, names
+from gguf_bleu.weights.sources import Source, WeightOptions
+
+USUAL = ("Q4_K_M", "Q8_0", "Q6_K", "Q5_K_M", "Q3_K_M", "Q2_K")
+_DISTINCT = 1.1  # sizes that differ by less are not worth a download and a test each
+
+
+def bits(source: Source) -> float:
+    return levels.bits(source.level or "F16")
+
+
+def by_precision(sources: list[Source]) -> list[Source]:
+    return sorted(sources, key=bits, reverse=True)
+
+
+def _one_unquantized(sources: list[Source]) -> list[Source]:
+    """One that is there is better than one that must be made."""
+    whole = [source for source in sources if source.level in levels.UNQUANTIZED]
+    whole.sort(
+        key=lambda own: (own.made_from is not None, levels.UNQUANTIZED.index(str(own.level)))
+    )
+    return whole[:1] + [source for source in sources if source not in whole]
+
+
+def available(name: str, options: WeightOptions) -> list[Source]:
+    """Those that are published, and the common ones that can be made, from the most precise down."""
+    found, errors = [], []
+    for level in sorted(levels.BITS, key=lambda level: level != levels.USUAL):
+        try:
+            source = names.resolve(name, level, options)
+        except Error as error:
+            errors.append(error)
+            continue
+        if not source.made_from or level in catalogue.LEVELS:
+            found.append(source)
+    unreachable = next((error for error in errors if isinstance(error, RunError)), None)
+    if not found or (unreachable and len(found) < 2):
+        raise unreachable or errors[0]
+    return by_precision(_one_unquantized(found))
+
+
+def thinned(sources: list[Source]) -> list[Source]:
+    """The usual levels, and any published one whose size is well apart from all of those."""
+    kept = [source for source in sources if source.level in USUAL]
+    for source in sources:
+        ratios = (source.size_at(source.level) / other.size_at(other.level) for other in kept)
+        if not source.made_from and all(max(ratio, 1 / ratio) > _DISTINCT for ratio in ratios):
+            kept.append(source)
+    return by_precision(kept)

@@ -1,0 +1,220 @@
+"""How often the verdict is right, by seeded replays on stored translations: python -m scripts.replays
+
+The search, the bounds and the verdict are the product's. Only the translating is looked up.
+"""
+
+import argparse
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gguf_bleu.data.files import DataFile
+from gguf_bleu.experiment.search import Search
+from gguf_bleu.scoring import looks, sacre, tokenizers, verdict
+from gguf_bleu.scoring.evidence import Evidence
+from gguf_bleu.scoring.metrics import Corpus, Metric
+
+DATA = Path(__file__).parent.parent.parent / "shared/data"
+LEVELS = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")
+
+
+class QuickBleu(Metric):
+    """BLEU that scores no sentence twice."""
+
+    def __init__(self, references):
+        bleu = sacre.bleu(tokenizers.for_target(None, references), 1)
+        self.scores, self.pieces = bleu.scores, bleu.pieces
+        self.row = cache(lambda text, reference: bleu.sentence(text, [reference]))
+
+    def statistics(self, corpus, systems):
+        return [np.array(list(map(self.row, own, corpus.references[0])), float) for own in systems]
+
+
+@dataclass
+class Population:
+    """Sentences whose own losses are the truth, with each level's translations from the largest down."""
+
+    references: list[str]
+    baseline: list[str]
+    levels: dict[str, list[str]]
+
+    @classmethod
+    def read(cls, folder, references, ending):
+        def lines(level):
+            return DataFile(folder / f"{level}.{ending}").lines
+
+        return cls(DataFile(references).lines, lines("F16"), {own: lines(own) for own in LEVELS})
+
+    @cached_property
+    def metric(self):
+        return QuickBleu(self.references)
+
+    @cached_property
+    def statistics(self):
+        """The baseline's are under None."""
+        systems = {None: self.baseline, **self.levels}
+        found = self.metric.statistics(Corpus(None, [self.references]), systems.values())
+        return dict(zip(systems, found, strict=True))
+
+    @cached_property
+    def losses(self):
+        score = {level: self.metric.score(rows) for level, rows in self.statistics.items()}
+        return {level: score[None] - score[level] for level in self.levels}
+
+    def with_levels(self, levels):
+        return Population(self.references, self.baseline, levels)
+
+    def weigher(self, rows):
+        """Gives a level's losses on the first so many of these sentences, each counted as a new one."""
+
+        @cache
+        def evidence(count):
+            sources = list(map(str, range(count)))
+            corpus = Corpus(sources, [[self.references[n] for n in rows[:count]]])
+            return Evidence(self.metric, corpus, self.statistics[None][rows[:count]])
+
+        return lambda level, count: evidence(count).losses(self.statistics[level][rows[:count]])
+
+    def size(self, level):
+        return len(self.levels) - list(self.levels).index(level)
+
+
+def _smallest_within(population, findings):
+    shown = [finding.candidate for finding in findings if finding.outcome == "within"]
+    return min(shown, key=population.size, default="baseline")
+
+
+def search(population, rows, margin):
+    """The level that `pick` names, and the translations that this takes."""
+    weigh = population.weigher(rows)
+    state = Search(list(population.levels), "Q4_K_M", margin, looks.schedule(len(rows)))
+    while step := state.next_step():
+        state.record(step.level, population.size(step.level), weigh(step.level, step.sentences))
+    counts = [candidate.losses.sentences for candidate in state.candidates.values()]
+    return _smallest_within(population, state.findings.values()), sum(counts) + max(counts)
+
+
+def fixed(population, rows, margin):
+    """The same for `eval` and `score`."""
+    weigh, count, share = population.weigher(rows), len(rows), 1 / len(population.levels)
+    candidates = [
+        verdict.Candidate(level, population.size(level), weigh(level, count), share, (count,))
+        for level in population.levels
+    ]
+    findings = [finding for finding, _ in verdict.judge(candidates, margin)]
+    return _smallest_within(population, findings), count * (len(candidates) + 1)
+
+
+def replay(method, population, margin, replays, count=None, redraw=True):
+    """The share of replays that name each level, and their mean number of translations.
+
+    With `redraw` each has a new test set, drawn with replacement, and else the one set in a new order.
+    """
+    size, named, work = len(population.references), Counter(), 0
+    for seed in range(replays):
+        rows = np.random.default_rng(seed).choice(size, count or size, replace=redraw)
+        level, translations = method(population, rows, margin)
+        named[level] += 1
+        work += translations
+    return {level: times / replays for level, times in named.most_common()}, work / replays
+
+
+def _spoilt(population, replacement, seed, longest_first=False):
+    """The baseline with just enough sentences replaced to lose 1 BLEU."""
+    metric, references = population.metric, population.references
+    order = np.random.default_rng(seed).permutation(len(references)).tolist()
+    if longest_first:
+        order.sort(key=lambda n: -len(references[n]))
+    lines, rows = list(population.baseline), population.statistics[None].copy()
+    goal = metric.score(rows) - 1
+    for n in order:
+        lines[n] = replacement(n)
+        rows[n] = metric.row(lines[n], references[n])
+        if metric.score(rows) <= goal:
+            return lines
+    raise ValueError("it loses too little")
+
+
+def hard_cases(population, worse):
+    """Ladders whose bad levels lose 1 BLEU, or a hair more. `worse` loses more than that."""
+    baseline = population.baseline
+
+    def even(seed):
+        return _spoilt(population, worse.__getitem__, seed)
+
+    def loops(seed):
+        return _spoilt(population, lambda n: " ".join((baseline[n].split()[:3] * 70)[:70]), seed)
+
+    def silence(seed):
+        return _spoilt(population, lambda n: "", seed, longest_first=True)
+
+    ladders = {
+        "An even loss": {"Q4_K_M": even(0)},
+        "Rare loops": {"Q4_K_M": loops(0)},
+        "The longest sentences empty": {"Q4_K_M": silence(0)},
+        "Six levels at the margin": {level: even(n) for n, level in enumerate(LEVELS)},
+        "Six levels with rare loops": {level: loops(n) for n, level in enumerate(LEVELS)},
+        "Out of order": dict(
+            zip(LEVELS, (even(0), baseline, loops(1), even(2), baseline, even(3)), strict=True)
+        ),
+    }
+    return {name: population.with_levels(levels) for name, levels in ladders.items()}
+
+
+def wrong_share(method, population, replays, count=None):
+    named, _ = replay(method, population, 1.0, replays, count)
+    return sum(share for level, share in named.items() if population.losses.get(level, 0) >= 1)
+
+
+def t5_ladder(data=DATA):
+    return Population.read(data / "t5-ladder", data / "ntrex/newstest2019-ref.deu.txt", "de")
+
+
+def llama_cases(data=DATA):
+    large, small = (DataFile(data / f"llama2-outputs/llama2-{n}b.de").lines for n in (70, 7))
+    return hard_cases(Population(DataFile(data / "mlqe/scored.de").lines, large, {}), small)
+
+
+def _row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def show_efficiency(population, replays):
+    print({level: round(loss, 2) for level, loss in population.losses.items()})
+    _row("Margin", "Test set", "Names", "Translations")
+    for margin in (0.5, 1, 2, 8):
+        for redraw in (False, True):
+            named, work = replay(search, population, margin, replays, redraw=redraw)
+            shares = ", ".join(f"{level} {share:.1%}" for level, share in named.items())
+            _row(f"{margin:g}", "redrawn" if redraw else "reordered", shares, f"{work:,.0f}")
+
+
+def show_errors(replays):
+    t5 = t5_ladder()
+    _row("Case", "Baseline", "pick", "100", "200", "995")
+    for baseline, cases in (
+        ("t5-small", hard_cases(t5, t5.levels["Q3_K_M"])),
+        ("Llama 2 70B", llama_cases()),
+    ):
+        for name, population in cases.items():
+            shares = [wrong_share(search, population, replays, 1997)]
+            shares += [wrong_share(fixed, population, replays, count) for count in (100, 200, 995)]
+            _row(name, baseline, *(f"{share:.1%}" for share in shares))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["efficiency", "errors"])
+    parser.add_argument("--replays", type=int, default=1000)
+    parser.add_argument("--ladder", nargs=3, metavar=("FOLDER", "REFERENCES", "ENDING"))
+    options = parser.parse_args()
+    if options.part == "errors":
+        show_errors(options.replays)
+    elif options.ladder:
+        folder, references, ending = options.ladder
+        show_efficiency(Population.read(Path(folder), Path(references), ending), options.replays)
+    else:
+        show_efficiency(t5_ladder(), options.replays)

@@ -115,7 +115,7 @@ def test_no_impossible_number_of_sentences_is_asked_for():
     "finding, step",
     [
         (("within", -2, -1.15, -3), "Take L1."),
-        (("within", 0.1, 0.6, -1), "Take F16 or L1, whichever costs less."),
+        (("within", 0.1, 0.6, -1), "Take whichever costs least of F16, L1."),
         (("undecided", 1.5, 3, -1), "Keep F16."),
     ],
 )

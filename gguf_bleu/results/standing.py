@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from gguf_bleu.results.result import Scored, Verdict
 from gguf_bleu.scoring.verdict import Finding
+from gguf_bleu.text import listed
 
 _FEASIBLE_SENTENCES = 20_000
+_TOLERABLE_MARGINS = 3  # a wider bound is not offered as a margin
 
 
 def decimals(margin: float) -> int:
@@ -96,10 +98,7 @@ class Standing:
             return f"{label} is clearly worse, though perhaps within the margin: it {change}."
         if finding.is_clearly_worse:
             return f"{label} is clearly worse, probably beyond the margin: it {change}."
-        guess = (
-            "probably good enough" if finding.loss < self.margin else "probably beyond the margin"
-        )
-        return f"{label} is {guess}, but that is not shown: it {change}."
+        return f"{label} is not shown to be within the margin: it {change}."
 
     def answer(self) -> str:
         """Where there are smaller files to choose from."""
@@ -113,21 +112,18 @@ class Standing:
             f"is shown to lose less than {self.margin:g} {self.unit}."
         )
 
-    def acceptance(self, rival: Rival) -> str:
-        """The margin within which it is shown to be."""
-        return f"--margin {bound(rival.finding.at_most, self.margin)}"
-
     def way_to_settle(self, rival: Rival, available: int) -> str:
         """`available` is how many sentences the test set is known to have."""
-        label, needed = rival.run.label, rival.finding.sentences_needed
+        label, finding, needed = rival.run.label, rival.finding, rival.finding.sentences_needed
         if needed and needed <= available:
             return f"To settle {label}, raise --limit to about {needed:,}."
-        otherwise = f"accept its bound with {self.acceptance(rival)}"
         if needed and needed <= _FEASIBLE_SENTENCES:
-            return (
-                f"To settle {label}, use a test set of about {needed:,} sentences, or {otherwise}."
-            )
-        return f"{label} is too near the margin to settle: keep {self.safe.label}, or {otherwise}."
+            step = f"To settle {label}, use a test set of about {needed:,} sentences"
+        else:
+            step = f"{label} is too near the margin to settle: keep {self.safe.label}"
+        if finding.at_most > _TOLERABLE_MARGINS * self.margin:
+            return f"{step}."
+        return f"{step}, or accept its bound with --margin {bound(finding.at_most, self.margin)}."
 
     def _choice(self) -> str:
         """Where size does not come into it."""
@@ -136,7 +132,8 @@ class Standing:
             return f"Keep {self.baseline.label}."
         if top.finding.at_most < 0:
             return f"Take {top.run.label}."
-        return f"Take {self.baseline.label} or {top.run.label}, whichever costs less."
+        labels = [self.baseline.label, *(rival.run.label for rival in good)]
+        return f"Take whichever costs least of {listed(labels)}."
 
     def verdict(self, lines: list[str], recommended: Scored | None) -> Verdict:
         findings = [rival.finding for rival in self.rivals]

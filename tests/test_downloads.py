@@ -103,7 +103,7 @@ def test_make_bench_compares_the_levels_that_fit(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", "0.8")
     done = make_bench(tmp_path)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"Q8_0 .* too large here", done.stdout)
+    assert re.search(r"Q8_0 .* too large", done.stdout)
     assert not any("Q8_0" in name for name, _ in hub.downloads)
     assert "Use Q2_K" in done.stdout and "Q4_K_M has a loss of its own" in done.stdout
     assert "Use Q2_K" in (tmp_path / "bench.html").read_text("utf-8")

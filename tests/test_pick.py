@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -92,6 +93,9 @@ def test_the_result_counts_what_was_translated_and_stored_runs_give_the_same_ver
 
     stored = compare([run.id for run in result.runs], margin=4)
     assert stored.verdict.findings == result.verdict.findings and recommended(stored) == "Q4_K_M"
+    pick(model, fit="8GB", **SET)  # it looks at fewer of the baseline's sentences
+    assert compare([run.id for run in result.runs], margin=4) == stored and not result.notes
+    assert "sentences at random" in invoke("runs", "show", result.runs[1].id).stdout
     report.write(result, "r.html")
     assert (
         "use this" in Path("r.html").read_text("utf-8")
@@ -130,6 +134,9 @@ def test_a_baseline_that_would_take_too_long_to_fetch_is_passed_over(model, hub,
     monkeypatch.setattr(commands, "COMMAND", [commands.COMMAND[0], "-c", code])
     assert commands.run_json("pick", "me/m", *OPTIONS)["runs"][0]["quant"] == "Q8_0"
     assert not any("F16" in name for name, _ in hub.downloads)
+    for options in (["--quants", "Q8_0"], ["--fit", "8GB"]):
+        runs = commands.run_json("pick", "me/m", *OPTIONS, "--limit", 4, *options)["runs"]
+        assert runs[0]["quant"] == "F16"
 
 
 def test_fit_gives_the_best_level_that_fits_and_what_it_loses(gpus):
@@ -156,6 +163,8 @@ def test_fit_gives_the_best_level_that_fits_and_what_it_loses(gpus):
         InputError, match=r"No level fits 5.0 MB with 4,096 tokens: the smallest, Q2_K"
     ):
         answer("5MB")
+    previews = pick(source, fit=(need("Q8_0") + need("Q6_K")) // 2, dry_run=True, **SET).previews
+    assert [preview.label for preview in previews] == ["F32", "Q6_K"]
     with pytest.raises(InputError, match="sees no GPU"):
         answer("gpu")
     gpus(CUDA0=10**9)
@@ -190,12 +199,14 @@ def test_the_time_ends_it_and_the_printed_command_goes_on(model, monkeypatch):
 def test_with_no_time_at_all_it_says_so_and_recommends_nothing(model):
     out = invoke("pick", model, *OPTIONS, "--time", "0.001s", "--report", "r.html").stdout
     assert "before any level was tested" in out and "Go on:" in out and not Path("r.html").exists()
+    assert out.endswith("--time 0.002s --report r.html\n")
 
 
 def test_when_the_sentences_run_out_it_says_how_to_get_more(model):
     limited = pick(model, limit=100, **SET)
     assert limited.search.stopped_by == "sentences" and "--limit 900" in limited.search.command
-    strict = pick(model, **SET | {"margin": 0.5})
+    strict = pick(model, limit=5000, **SET | {"margin": 0.5})
+    assert "has only 900 sentences" in strict.notes[0]
     assert strict.search.command is None and "use a test set of about" in strict.verdict.lines[-1]
 
 
@@ -226,6 +237,21 @@ def test_a_damaged_level_fails_alone(tmp_path):
     (folder / "m.Q4_K_M.gguf").write_text("<html>")
     out = invoke("pick", folder, *OPTIONS, "--quants", "Q5_K_M,Q4_K_M", status=1).stdout
     assert "Use Q5_K_M" in out and re.search(r"Q4_K_M .* failed\n", out) and "saved web page" in out
+
+
+def test_one_file_under_two_names_is_tried_once(tmp_path):
+    folder = ladder(tmp_path / "m", dict.fromkeys(["F16", "Q4_K_M"], GOOD))
+    shutil.copy(folder / "m.Q4_K_M.gguf", folder / "m.Q3_K_M.gguf")
+    out = invoke("pick", folder, *OPTIONS, "--quants", "Q4_K_M,Q3_K_M").stdout
+    assert re.search(r"Q3_K_M .* same as Q4_K_M\n", out) and out.endswith("m.Q4_K_M.gguf\n")
+    assert out.count("Level") == 1 and max(map(len, out.splitlines()[:5])) <= 80
+
+
+def test_on_a_gpu_it_translates_no_more_than_it_looks_at(model, gpus):
+    gpus(CUDA0=10**9)
+    result = pick(model, quants="F16,Q4_K_M", **SET)
+    assert result.runs[0].backend.startswith("CUDA0")
+    assert commands.stored_rows() == sum(run.n for run in result.runs) < 1800
 
 
 def test_a_chat_model_gets_its_chat_prompt(tmp_path):

@@ -49,6 +49,7 @@ def test_named_levels_are_all_looked_at_and_a_failing_one_is_passed_over():
 
 def test_a_set_too_small_to_show_anything_costs_one_level():
     assert steps([0] * 7, count=100) == ("Q4", None)
+    assert steps((0, 0, 0, 9, 9, 9, 9), count=100) == ("Q4 Q5", None)  # it still finds a likely one
 
 
 def test_on_the_t5_ladder_it_names_q4_k_m_in_a_third_of_the_work(shared):

@@ -88,7 +88,7 @@ def said(*levels, available=0):
         Rival(Scored(f"L{n}", f"L{n}", []), Finding(f"L{n}", *figures), saving)
         for n, (saving, *figures) in enumerate(levels, 1)
     ]
-    return Standing(Scored("F16", "F16", []), rivals, 1, "BLEU").of_fixed_design(available)
+    return Standing(Scored("F16", "F16", []), rivals, 1, "BLEU").of_comparison(available)
 
 
 def test_the_verdict_names_the_smallest_level_shown_and_the_way_to_settle_a_likely_one():

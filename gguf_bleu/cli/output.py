@@ -19,8 +19,6 @@ from gguf_bleu.report import table, wording
 from gguf_bleu.results.result import Result, SearchEnd
 from gguf_bleu.text import printable
 
-_GAP = 2
-
 
 def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
@@ -60,7 +58,7 @@ def print_table(
 
 
 def print_facts(facts: Sequence[tuple[str, str]]) -> None:
-    grid = Table.grid(padding=(0, _GAP))
+    grid = Table.grid(padding=(0, table.GAP))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for name, text in facts:
@@ -84,7 +82,7 @@ def _print_columns(result: Result) -> None:
         room = Console().width - names.width
         fitting: set[str] = set()
         for column in sorted(left, key=lambda column: column.rank):
-            if (room := room - column.width - _GAP) < 0 and fitting:
+            if (room := room - column.width - table.GAP) < 0 and fitting:
                 break
             fitting.add(column.title)
         shown = [names, *(column for column in left if column.title in fitting)]

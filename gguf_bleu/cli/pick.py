@@ -29,10 +29,21 @@ def pick(model: str, report: Path | None, as_json: bool, **given: Any) -> None:
       gguf-bleu pick ./my-finetune --pair en-fr --time 10m
       gguf-bleu pick llama-2-13b-chat --fit 8GB --context 4096
     """
+    from dataclasses import replace
+
     import gguf_bleu
     from gguf_bleu.cli import output, progress
+    from gguf_bleu.engine import builds
 
-    present = output.presenter(report, as_json, given["output"])
+    show = output.presenter(report, as_json, given["output"])
+
+    def present(result: gguf_bleu.Result) -> None:
+        """Going on must renew the report too."""
+        if report and (end := result.search) and end.command:
+            command = f"{end.command} {builds.typed(['--report', str(report)])}"
+            result = replace(result, search=replace(end, command=command))
+        show(result)
+
     try:
         with progress.display() as listener:
             result = gguf_bleu.pick(model, on_event=listener, also_writes=report or (), **given)

@@ -147,7 +147,8 @@ class Plan:
     @property
     def block(self) -> int:
         """Sentences in a block: enough to sort by length, and to fill the widest waves."""
-        return BLOCK if self.wave * self.lanes <= _WIDEST_FOR_BLOCK else LARGE_BLOCK
+        is_filled = self.wave * self.lanes <= _WIDEST_FOR_BLOCK or self.wave == BLOCK
+        return BLOCK if is_filled else LARGE_BLOCK
 
     def holds(self, lengths: Lengths) -> bool:
         """Its longest sequence fits, if only alone."""

@@ -60,10 +60,13 @@ class Contest:
     def previews(self) -> list[Preview]:
         """Of the baseline, and of the level that would be tried first."""
         preflight = self.bench.preflight
+        self._refuse_if_nothing_can_fit()
         source = next(self._baselines())
-        self._settle_prompt(source, preflight.ready(self._cell(source)))
-        self._line_up(source, None)
-        shown = filter(None, [self.baseline, self.search.start])
+        self._settle_prompt(source, job := preflight.ready(self._cell(source)))
+        self._line_up(source, job)
+        # What fits depends on the baseline's file.
+        first = self.search.start if job or not self.space else ""
+        shown = filter(None, [self.baseline, first])
         return [preflight.preview(self._cell(self.sources[level]), level) for level in shown]
 
     def _cell(self, source: Source) -> Cell:
@@ -95,9 +98,7 @@ class Contest:
     def _line_up(self, baseline: Source, job: Job | None) -> None:
         self.baseline = str(baseline.level)
         above = self.lineup.sources[: self.lineup.sources.index(baseline)]
-        self.excluded = {
-            str(own.level): "too large here" for own in above if own in self.lineup.named
-        }
+        self.excluded = {str(own.level): "too large" for own in above if own in self.lineup.named}
         rivals = self.lineup.rivals(baseline, keeps_all=self.space is not None)
         named = [str(own.level) for own in rivals if own in self.lineup.named]
         names = [str(own.level) for own in rivals]
@@ -160,7 +161,7 @@ class Contest:
         try:
             lines = self.bench.translations(level, count) if self._admit(level) else None
         except TooLargeError:
-            self.excluded[level], lines = "too large here", None
+            self.excluded[level], lines = "too large", None
         except Error as error:
             self.emit(Note(f"{level} failed: {error}"))
             self.failures.append(Failure(level, str(error)))
@@ -174,9 +175,14 @@ class Contest:
         self.emit(self._bounds(level))
 
     def _admit(self, level: str) -> bool:
-        """Get its file, which tells for certain whether it fits."""
-        if level not in self.bench.jobs:
-            self.bench.jobs[level] = self.bench.obtain(self._cell(self.sources[level]))
+        """Get its file, which tells for certain whether it is a new one, and whether it fits."""
+        jobs = self.bench.jobs
+        if level not in jobs:
+            job = self.bench.obtain(self._cell(self.sources[level]))
+            if twin := next((other for other in jobs if jobs[other].run_id == job.run_id), None):
+                self.excluded[level] = f"same as {twin}"
+                return False
+            jobs[level] = job
         if not self.space:
             return True
         self.space.needs[level] = chatting.memory(self.bench.jobs[level].shape, self.space.context)

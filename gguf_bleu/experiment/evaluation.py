@@ -51,7 +51,7 @@ def run(settings: EvalSettings) -> Result:
         written = export.write(test_set, translations)
         settings.on_event(Note(f"Wrote {listed(map(str, written))}"))
     labels = [grid.labels[n] for n in runs] if len(grid.cells) > 1 else []
-    procedure = Procedure(advise=partial(Standing.of_fixed_design, available=asked.profile.count))
+    procedure = Procedure(advise=partial(Standing.of_comparison, available=asked.profile.count))
     result = of_runs.result(list(runs.values()), scoring, labels, procedure)
     result = _with_baseline_named(result, grid, runs)
     notes = [*test_set.notes, *result.notes]

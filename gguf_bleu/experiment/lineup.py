@@ -42,12 +42,18 @@ class Lineup:
         name, level = names.split_level(str(settings.model), options.models)
         quants = [*selection.named_levels(settings), *filter(None, [level])]
         named = selection.find_sources(name, quants, options) if quants else []
-        sources = named
-        if not any(map(is_nearly_lossless, named)) or len(named) < 2:
-            others = ladder.available(name, options)
-            if named:  # they lack only a baseline
-                others = [own for own in others if is_nearly_lossless(own)]
-            sources = named + [own for own in others if own not in named]
+        if not named:
+            sources = ladder.available(name, options)
+        elif len(named) > 1 and is_nearly_lossless(named[0]):
+            sources = named
+        else:  # they lack a baseline
+            precise = filter(is_nearly_lossless, ladder.available(name, options))
+            sources = [own for own in precise if ladder.bits(own) > ladder.bits(named[0])] + named
+        if named and len(sources) < 2:
+            raise InputError(
+                f"Nothing more precise than {named[0].label} can be had to compare it with.\n"
+                "Name smaller levels too, or leave out --quants."
+            )
         if len(sources) < 2:
             raise InputError(
                 f"{sources[0].label} is the only level to be had, so there is nothing to pick from.\n"
@@ -77,9 +83,12 @@ class Lineup:
 
     def _preferred(self, seconds: dict[Source, float], space: int | None) -> Source:
         top = next(iter(seconds))
-        good = {own: time for own, time in seconds.items() if is_nearly_lossless(own)}
-        may_be_the_answer = space is not None and top.size_at(top.level) < space
-        if not good or may_be_the_answer or top in self.named:
+        # With a space, it must be as precise as any level that may be the answer.
+        fitting = (own for own in seconds if space is not None and own.size_at(own.level) < space)
+        least = max([_NEARLY_LOSSLESS, *map(ladder.bits, fitting)])
+        unnamed = {own: time for own, time in seconds.items() if own not in self.named}
+        good = {own: time for own, time in unnamed.items() if ladder.bits(own) >= least}
+        if not good:
             return top
         longest = max(_GOOD_TIME, _TOLERABLE * min(good.values()))
         return next(source for source, time in good.items() if time <= longest)

@@ -50,7 +50,9 @@ def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> 
 
     for level, look in looks.items():
         bench.mark(level, look)
-    runs = [bench.runs[level].first(look.sentences) for level, look in looks.items()]
+    runs = [
+        replace(bench.runs[level].first(look.sentences), look=look) for level, look in looks.items()
+    ]
     shares = {bench.runs[level].id: look.share for level, look in looks.items() if look.share}
     procedure = Procedure(contest.looks, shares, answer.verdict)
     found = of_runs.result(runs, contest.scoring, list(looks), procedure)

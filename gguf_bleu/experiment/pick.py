@@ -6,7 +6,9 @@ from dataclasses import replace
 from gguf_bleu import outputs, storage
 from gguf_bleu.data import known
 from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
+from gguf_bleu.data.testset import limit_notes
 from gguf_bleu.engine import builds, placement
+from gguf_bleu.engine.work import BLOCK
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import outcome
@@ -23,6 +25,8 @@ from gguf_bleu.results.result import Interrupted, Result, Sentences, Stop
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import PickSettings, amounts
 from gguf_bleu.text import listed
+
+_MOST_SENTENCES = 10_000
 
 
 def _with_data(settings: PickSettings) -> PickSettings:
@@ -50,8 +54,12 @@ def _shuffled(whole: Design, settings: PickSettings) -> tuple[Design, list[int]]
         )
     order = list(range(whole.profile.count))
     random.Random(settings.seed).shuffle(order)
-    order = order[: settings.limit]
-    return replace(whole, test_set=whole.test_set.select(order)), order
+    order = order[: settings.limit or _MOST_SENTENCES]
+    test_set = whole.test_set.select(order)
+    notes = (*test_set.notes, *limit_notes(test_set.name, settings.limit, len(order)))
+    # Plans are made for a look at a time, so that they translate no more than that needs.
+    profile = replace(whole.profile, count=BLOCK)
+    return replace(whole, test_set=replace(test_set, notes=notes), profile=profile), order
 
 
 def _command(settings: PickSettings) -> str | None:
@@ -68,7 +76,7 @@ def _going_on(result: Result, settings: PickSettings, available: int) -> Result:
     if end.stopped_by == "time":
         settings = replace(settings, time=amounts.duration(2 * amounts.seconds(settings.time)))
     elif end.stopped_by == "sentences":
-        if (settings.limit or available) >= available:
+        if (settings.limit or _MOST_SENTENCES) >= available:
             return result
         settings = replace(settings, limit=available)
     return replace(result, search=replace(end, command=_command(settings)))

@@ -37,6 +37,7 @@ class Profile:
     """Stands for the whole test set, so that token limits and plans do not depend on `--limit`."""
 
     count: int
+    """Of the sentences that a plan is made for."""
     opening_sources: list[str]
     opening_references: list[str]
     spread: list[str]

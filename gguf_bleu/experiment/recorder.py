@@ -78,7 +78,8 @@ class Recorder:
             journal.finish()
 
     def mark(self, look: Look) -> None:
-        if self.run.look != look:
+        """A search that stops sooner leaves the evidence of an earlier one as it is."""
+        if not (last := self.run.look) or last.sentences < look.sentences:
             self._finished = None
             self._journal.add([look])
 

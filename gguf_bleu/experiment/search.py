@@ -104,7 +104,8 @@ class Search:
 
     def _is_open(self, level: str) -> bool:
         if level not in self.candidates:
-            return not self.seeks_smallest or self._could_be_shown(level)
+            has_likely_answer = any(own.loss < self.margin for own in self.findings.values())
+            return not (self.seeks_smallest and has_likely_answer) or self._could_be_shown(level)
         losses, finding = self.candidates[level].losses, self.findings[level]
         if finding.outcome != "undecided" or losses.sentences == self.looks[-1]:
             return False
@@ -119,8 +120,7 @@ class Search:
 
     def _could_be_shown(self, level: str) -> bool:
         """Not if the set is too small even for translations that equal the baseline's."""
-        if not (tried := next(iter(self.candidates.values()), None)):
-            return True
+        tried = next(iter(self.candidates.values()))
         is_larger = self.levels.index(level) < self.levels.index(self.start)
         risk = verdict.RISK * (self.shares[level] if is_larger else 1)
         return tried.losses.one_ruin(self.looks[-1]) * -math.log(risk) < self.margin

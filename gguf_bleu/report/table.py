@@ -9,6 +9,8 @@ from gguf_bleu.results.standing import bound, figure
 from gguf_bleu.text import printable, size
 
 Maker = Callable[[Scored], str]
+GAP = 2
+_USUAL_WIDTH = 80
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ def _of_search(result: Result) -> list[Column]:
         title: str, make: Maker, otherwise: Callable[[Untried], str] = lambda _: ""
     ) -> Column:
         cells = [make(row) if isinstance(row, Scored) else otherwise(row) for row in rows(result)]
-        return Column(title, cells, rank=0)
+        return Column(title, cells, rank=1 if title == "Speed" else 0)
 
-    return [
+    made = [
         column("Level", lambda run: run.label, lambda level: level.label),
         column("Size", _field("size", size), lambda level: size(level.size)),
         column(f"Quality ({result.titles[result.metric]})", quality),
@@ -81,6 +83,9 @@ def _of_search(result: Result) -> list[Column]:
         column("Speed", _field("chat_tokens_per_second", _speed)),
         column("", remark, lambda level: level.reason),
     ]
+    if sum(column.width + GAP for column in made) - GAP > _USUAL_WIDTH:
+        made[2] = column(result.titles[result.metric], quality)
+    return made
 
 
 def columns(result: Result) -> list[Column]:

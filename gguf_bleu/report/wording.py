@@ -43,7 +43,9 @@ def legend(result: Result) -> str | None:
 def sentences(result: Result) -> str:
     test_set = result.test_set
     held_out = f" after the first {test_set.held_out}" if test_set.held_out else ""
-    scored = counted(result.runs[0].n, "sentence") + (" at random" if result.search else held_out)
+    scored = counted(result.runs[0].n, "sentence") + (
+        " at random" if test_set.at_random else held_out
+    )
     return ", ".join(filter(None, [test_set.name, test_set.pair, scored]))
 
 

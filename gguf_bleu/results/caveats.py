@@ -29,9 +29,14 @@ def other_prompt(prompt: str) -> str:
     return {"chat": "few-shot", "t5": "madlad", "madlad": "t5"}.get(prompt, "chat")
 
 
-def on_outputs(run: Scored) -> Iterator[str]:
-    if run.prompt is not None and (kind := missing_answers(run.translations)):
-        yield f"Most outputs of {run.label} are {kind}. Try --prompt {other_prompt(run.prompt)}."
+def on_outputs(runs: Sequence[Scored]) -> Iterator[str]:
+    """A prompt is not at fault if the same model answers it at another level."""
+    kinds = [missing_answers(run.translations) for run in runs]
+    judged = list(zip(runs, kinds, strict=True))
+    answered = {(run.model, run.prompt, run.shots) for run, kind in judged if not kind}
+    for run, kind in judged:
+        if kind and run.prompt is not None and (run.model, run.prompt, run.shots) not in answered:
+            yield f"Most outputs of {run.label} are {kind}. Try --prompt {other_prompt(run.prompt)}."
 
 
 def _is_tokenized(lines: Sequence[str]) -> bool:

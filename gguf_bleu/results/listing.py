@@ -56,12 +56,13 @@ def _listed(path: Path) -> ListedRun:
     except (InputError, OSError) as error:
         return ListedRun(store.id_of(path), "unreadable", problem=str(error))
     info, test_set = run.info, run.test_set
+    scored = f"{run.look.sentences:,} of " if run.look else ""
     return ListedRun(
         id=run.id,
         status=_status(run),
         created=run.head.created,
         model=f"{info.model} {info.quant}",
-        test_set=f"{test_set.name} {test_set.pair}, {run.count:,} sentences",
+        test_set=f"{test_set.name} {test_set.pair}, {scored}{run.count:,} sentences",
         settings=f"{info.prompt} prompt, {info.shots} shots, {info.preset}",
         bleu=_bleu(run),
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 
@@ -12,6 +13,7 @@ from gguf_bleu.results import run_caveats
 from gguf_bleu.results.labels import labels
 from gguf_bleu.results.result import Published, Result, Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.standing import Standing
 from gguf_bleu.results.summary import Procedure, summarize
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import TotalLikelihood
@@ -110,7 +112,8 @@ def result(
     systems = [_scored(*own, runs[0]) for own in zip(runs, ids, names, strict=True)]
     usual = run_caveats.conditions(runs[0])
     unlike = [i for i, run in zip(ids, runs, strict=True) if run_caveats.conditions(run) != usual]
-    summary = summarize(systems, Sentences.of(runs[0].test_set), scoring, unlike, procedure)
+    sentences = replace(Sentences.of(runs[0].test_set), at_random=runs[0].look is not None)
+    summary = summarize(systems, sentences, scoring, unlike, procedure)
     notes += [*run_caveats.on_conditions(runs, names), *run_caveats.on_runs(runs, names)]
     return replace(summary, notes=notes + summary.notes)
 
@@ -122,6 +125,7 @@ def stored_result(runs: Sequence[Run], scoring: Scoring) -> Result:
     counts = [run.look.sentences if run.look else run.count for run in runs]
     shares = {run.id: run.look.share for run in runs[1:] if run.look and run.look.share}
     is_one_search = len(shares) == len(runs) - 1 and sum(shares.values()) < 1.001
-    procedure = Procedure(looks.schedule(runs[0].count), shares if is_one_search else {})
+    advise = partial(Standing.of_comparison, available=runs[0].count, is_search=True)
+    procedure = Procedure(looks.schedule(runs[0].count), shares if is_one_search else {}, advise)
     seen = [run.first(min(count, counts[0])) for run, count in zip(runs, counts, strict=True)]
     return result(seen, scoring, procedure=procedure if runs[1:] else None)

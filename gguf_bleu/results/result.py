@@ -86,6 +86,8 @@ class Sentences:
     references: list[list[str]] = field(repr=False)
     held_out: int = 0
     documents: list[str] | None = field(default=None, repr=False)
+    at_random: bool = False
+    """They are drawn from the whole set, as in a search."""
 
     @classmethod
     def of(cls, test_set: TestSet) -> Self:

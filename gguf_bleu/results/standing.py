@@ -112,9 +112,11 @@ class Standing:
             f"is shown to lose less than {self.margin:g} {self.unit}."
         )
 
-    def way_to_settle(self, rival: Rival, available: int) -> str:
+    def way_to_settle(self, rival: Rival, available: int, is_search: bool = False) -> str:
         """`available` is how many sentences the test set is known to have."""
         label, finding, needed = rival.run.label, rival.finding, rival.finding.sentences_needed
+        if needed and needed <= available and is_search:
+            return f"To settle {label}, run pick with this margin."
         if needed and needed <= available:
             return f"To settle {label}, raise --limit to about {needed:,}."
         if needed and needed <= _FEASIBLE_SENTENCES:
@@ -142,13 +144,13 @@ class Standing:
             self.margin, recommended.id if recommended else None, findings, lines, likely
         )
 
-    def of_fixed_design(self, available: int = 0) -> Verdict:
+    def of_comparison(self, available: int = 0, is_search: bool = False) -> Verdict:
         lines = [self.answer()] if self.smaller else []
         # The table has those that the best makes needless, unless they are worse than it.
         needless = [r for r in self.smaller if r not in self.open and r.finding.outcome != "beyond"]
         lines += [self.about(rival) for rival in self.rivals if rival not in needless]
         if self.likely:
-            lines.append(self.way_to_settle(self.likely, available))
+            lines.append(self.way_to_settle(self.likely, available, is_search))
         elif not self.smaller:
             lines.append(self._choice())
         return self.verdict(lines, self.safe if self.smaller else None)

@@ -32,7 +32,7 @@ class Procedure:
     looks: Looks | None = None
     shares: Mapping[str, float] = field(default_factory=dict)
     """Of the risk, by id, if they are not equal."""
-    advise: Callable[[Standing], Verdict] = Standing.of_fixed_design
+    advise: Callable[[Standing], Verdict] = Standing.of_comparison
 
 
 def reading(bleu: float) -> str:
@@ -133,7 +133,7 @@ def summarize(
         )
         for system, lines, own in zip(systems, texts, scores, strict=True)
     ]
-    notes = [note for run in runs for note in caveats.on_outputs(run)]
+    notes = list(caveats.on_outputs(runs))
     notes += caveats.on_text(test_set, runs, corpus)
     baseline, decided = runs[0], None
     if len(runs) > 1 or procedure.looks:

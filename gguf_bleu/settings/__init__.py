@@ -163,8 +163,8 @@ class PickSettings(ExperimentSettings):
     model: PathLike
     _: KW_ONLY
     limit: int | None = Option(
-        int, "Translate no more sentences than this with any level.", "N", Range(1)
-    ).field(10_000)
+        int, "The most sentences for any level. Default: up to 10,000.", "N", Range(1)
+    ).field()
     preset: str = Option(str, "greedy or llama-precise.", "NAME").field("greedy")
     prompt: PathLike = Option(
         str,

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -105,7 +106,9 @@ class _State:
             own = {"translate": self.stage.fraction or 0, "likelihood": 1}.get(self.stage.name, 0)
             rows.append(bar((self.cell.number - 1 + own) / self.cell.count, self.grid))
         rows += [line(self.title, "bold"), bar(self.stage.fraction, self.outlook)]
-        return Group(*rows, *(line(f"  {text}", "dim") for text in tuple(self.latest)))
+        # The margin on the right leaves a terminal room to echo Ctrl-C.
+        latest = [line(text, "dim") for text in tuple(self.latest)]
+        return Group(*rows, *(Padding(text, (0, 3, 0, 2), expand=False) for text in latest))
 
 
 @contextmanager

@@ -81,24 +81,18 @@ class Standing:
         return f"gains {size}, and loses at most {most}"
 
     def about(self, rival: Rival) -> str:
-        label, finding, allowed = (
-            rival.run.label,
-            rival.finding,
-            f"the {self.margin:g} that you allow",
-        )
-        change = self.change(finding)
-        if finding.outcome == "beyond":
-            loss = figure(finding.loss, self.margin)
-            return f"{label} loses about {loss} {self.unit}, more than {allowed}."
+        label, finding, change = rival.run.label, rival.finding, self.change(rival.finding)
         if finding.at_most < 0:
             return f"{label} is better: it {change} (95% sure)."
         if finding.outcome == "within":
             return f"{label} is within the margin: it {change} (95% sure)."
-        if finding.is_clearly_worse and finding.loss < self.margin:
+        if finding.outcome == "undecided" and finding.is_clearly_worse:
             return f"{label} is clearly worse, though perhaps within the margin: it {change}."
-        if finding.is_clearly_worse:
-            return f"{label} is clearly worse, probably beyond the margin: it {change}."
-        return f"{label} is not shown to be within the margin: it {change}."
+        if finding.loss < self.margin:
+            return f"{label} is not shown to be within the margin: it {change}."
+        loss = f"{figure(finding.loss, self.margin)} {self.unit}"
+        more = "more" if finding.outcome == "beyond" else "probably more"
+        return f"{label} loses about {loss}, {more} than the {self.margin:g} that you allow."
 
     def answer(self) -> str:
         """Where there are smaller files to choose from."""

@@ -105,6 +105,13 @@ def test_the_verdict_names_the_smallest_level_shown_and_the_way_to_settle_a_like
     assert said(*levels, available=5000).lines[-1] == "To settle L3, raise --limit to about 4,100."
 
 
+def test_a_loss_that_may_be_chance_asks_for_more_sentences():
+    assert said((0.7, "undecided", 1.1, 8, -5)).lines[1:] == [
+        "L1 loses about 1.1 BLEU, probably more than the 1 that you allow.",
+        "To be surer, score more sentences.",
+    ]
+
+
 def test_no_impossible_number_of_sentences_is_asked_for():
     lines = said((0.7, "undecided", 0.95, 1.6, -0.2, 380_000)).lines
     assert lines[0].startswith("Stay with F16 for now") and "380,000" not in " ".join(lines)

@@ -86,13 +86,17 @@ class Standing:
             return f"{label} is better: it {change} (95% sure)."
         if finding.outcome == "within":
             return f"{label} is within the margin: it {change} (95% sure)."
-        if finding.outcome == "undecided" and finding.is_clearly_worse:
+        if finding.loss < self.margin and finding.is_clearly_worse:
             return f"{label} is clearly worse, though perhaps within the margin: it {change}."
         if finding.loss < self.margin:
             return f"{label} is not shown to be within the margin: it {change}."
-        loss = f"{figure(finding.loss, self.margin)} {self.unit}"
-        more = "more" if finding.outcome == "beyond" else "probably more"
-        return f"{label} loses about {loss}, {more} than the {self.margin:g} that you allow."
+        loss = f"loses about {figure(finding.loss, self.margin)} {self.unit}"
+        more = f"more than the {self.margin:g} that you allow"
+        if finding.outcome == "beyond":
+            return f"{label} {loss}, {more}."
+        if finding.is_clearly_worse:
+            return f"{label} is clearly worse: it {loss}, probably {more}."
+        return f"{label} {loss}, probably {more}."
 
     def answer(self) -> str:
         """Where there are smaller files to choose from."""
@@ -147,4 +151,6 @@ class Standing:
             lines.append(self.way_to_settle(self.likely, available, is_search))
         elif not self.smaller:
             lines.append(self._choice())
+        elif not all(rival.finding.is_clearly_worse for rival in self.open):
+            lines.append("To be surer, score more sentences.")
         return self.verdict(lines, self.safe if self.smaller else None)

@@ -54,6 +54,13 @@ def test_a_run_of_format_2_opens_whole():
     assert run.bleu.score > 30 and run.perplexity > 1
 
 
+def test_a_search_of_format_2_keeps_its_look_and_documents():
+    run_id = stored("format-2.search.jsonl")
+    look, test_set = codec.read(store.path(run_id)).look, compare(run_id).test_set
+    assert (look.sentences, look.share, test_set.at_random) == (6, 1, True)
+    assert sorted(test_set.documents) == ["d1", "d1", "d2", "d2", "d3", "d3"]
+
+
 def test_top_tokens_compare_across_formats():
     """The same model and sentences, with the likelihood as a total and for each sentence."""
     old, new = compare([stored("format-1.jsonl"), stored("format-2.t5.jsonl")]).runs

@@ -1,7 +1,7 @@
 """Small pieces of wording, and the rules that keep foreign text harmless."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -11,6 +11,11 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 def one_line(text: str) -> str:
     """Turn line breaks into spaces, which no metric tells apart."""
     return _LINE_BREAK.sub(" ", text).strip()
+
+
+def evenly(lines: Sequence[str], most: int) -> list[str]:
+    """A sample from all over them."""
+    return list(lines[:: 1 + len(lines) // most])
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from gguf_bleu import storage
 from gguf_bleu.data.languages import Language, Pair
 from gguf_bleu.data.sides import Side
 from gguf_bleu.errors import InputError
+from gguf_bleu.text import evenly
 
 _NEARLY_ALL = 0.9
 _SAMPLE = 200
@@ -48,7 +49,7 @@ def check(pair: Pair | None, source: Side | None, references: Sequence[Side]) ->
     roles = [(source, pair.source, "source")] if source else []
     roles += [(reference, pair.target, "reference") for reference in references]
     for side, language, role in roles:
-        sample = replace(side, lines=side.lines[:: 1 + len(side.lines) // _SAMPLE])
+        sample = replace(side, lines=evenly(side.lines, _SAMPLE))
         # Loading the identifier takes longer than all the rest of a stored result.
         key = [str(language), str(side.language), sample.lines]
         if not storage.recall("languages", key):

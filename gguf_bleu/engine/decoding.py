@@ -51,7 +51,7 @@ class Generator:
     def start(self, block: Block, index: int) -> Generation:
         request = block.requests[index]
         prompt = decoder_prompt(self.model, request)
-        return Generation(index, request, prompt, sorted(set(block.prefix)))
+        return Generation(index, request, prompt, block.prefix_vocabulary)
 
     def next_tokens(self, owners: list[Generation], logits: Logits) -> list[int]:
         seen = [s.seen[: s.seen_count] for s in owners]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -72,6 +73,10 @@ class Block:
     prefix: Sequence[int]
     requests: Mapping[int, Request]
     """By their sentences' numbers."""
+
+    @cached_property
+    def prefix_vocabulary(self) -> list[int]:
+        return sorted(set(self.prefix))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ class Budget:
 
     def listen(self, event: Event) -> None:
         now = time.monotonic()
-        self._deadline += now - self._last if self._is_downloading else 0
+        if self._is_downloading:
+            self._deadline += now - self._last
         self._last = now
         self._is_downloading = isinstance(event, Stage) and event.name == "download"
         if isinstance(event, Note):

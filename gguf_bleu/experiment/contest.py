@@ -21,7 +21,7 @@ from gguf_bleu.scoring import looks
 from gguf_bleu.scoring.evidence import Evidence
 from gguf_bleu.scoring.metrics import Array, Corpus, Metric
 from gguf_bleu.text import listed, size
-from gguf_bleu.weights import ladder, levels
+from gguf_bleu.weights import levels
 from gguf_bleu.weights.sources import Source
 
 
@@ -86,8 +86,9 @@ class Contest:
         for source in self._baselines():
             level = str(source.level)
             try:
-                self._settle_prompt(source, self.bench.obtain(self._cell(source)))
-                self.bench.jobs[level] = self.bench.obtain(self._cell(source))
+                job = self.bench.obtain(self._cell(source))
+                self._settle_prompt(source, job)
+                self.bench.jobs[level] = replace(job, cell=self._cell(source))
                 self._line_up(source, self.bench.jobs[level])
                 self._look_at_baseline(self.looks[0])
                 return
@@ -113,19 +114,19 @@ class Contest:
         )
 
     def _refuse_if_nothing_can_fit(self) -> None:
-        smallest = min(self.lineup.sources, key=lambda own: own.size_at(own.level))
+        smallest = min(self.lineup.sources, key=lambda own: own.size)
         # The size of a level that is made from a checkpoint is only a guess.
-        if self.space and not smallest.is_made and smallest.size_at(None) > self.space.size:
-            raise self.space.refusal(str(smallest.level), smallest.size_at(None))
+        if self.space and not smallest.is_made and smallest.size > self.space.size:
+            raise self.space.refusal(str(smallest.level), smallest.size)
 
     def _fitting(self, rivals: list[Source], baseline: Job, space: Space) -> list[str]:
         """By estimates from the baseline's shape. If the baseline fits, only the named ones matter."""
         space.needs[self.baseline] = chatting.memory(baseline.shape, space.context)
         for source in rivals:
             if source.is_made:
-                factor = ladder.bits(source) / baseline.shape.bits
+                factor = source.bits / baseline.shape.bits
             else:
-                factor = source.size_at(None) / baseline.model.size
+                factor = source.size / baseline.model.size
             shape = plans.scaled(baseline.shape, factor)
             space.needs[str(source.level)] = chatting.memory(shape, space.context)
         if not any(map(space.holds, space.needs)):

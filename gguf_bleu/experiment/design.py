@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from gguf_bleu import outputs, prompts
-from gguf_bleu.data import given, loading
+from gguf_bleu.data import given, known, loading
 from gguf_bleu.data.loading import DataOptions
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import presets
@@ -30,6 +30,9 @@ class Design:
     weights: WeightOptions
     inputs: list[Path]
     """The user's files that it reads."""
+
+    def inputs_with(self, sources: list[Source]) -> list[Path]:
+        return [*self.inputs, *(path for source in sources for path in source.paths)]
 
     def cells(self, sources: list[Source]) -> list[Cell]:
         return [
@@ -73,7 +76,7 @@ def _divide(
 def _name_of(options: DataOptions) -> str:
     if options.source:
         return str(options.source) if isinstance(options.source, Path) else ""
-    return options.data or "mlqe"
+    return options.data or known.DEFAULT
 
 
 def design(settings: ExperimentSettings) -> Design:

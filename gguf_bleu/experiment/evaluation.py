@@ -4,20 +4,16 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from gguf_bleu import outputs
 from gguf_bleu.errors import TooLargeError
-from gguf_bleu.events import Note
 from gguf_bleu.experiment.design import design
 from gguf_bleu.experiment.grid import Grid
-from gguf_bleu.paths import as_path, as_paths
 from gguf_bleu.results import of_runs
-from gguf_bleu.results.export import Export
+from gguf_bleu.results.export import checked_export
 from gguf_bleu.results.result import Result, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.standing import Standing
 from gguf_bleu.results.summary import Procedure
 from gguf_bleu.settings import EvalSettings
-from gguf_bleu.text import listed
 from gguf_bleu.weights import selection
 
 
@@ -37,9 +33,8 @@ def run(settings: EvalSettings) -> Result:
     quants = selection.named_levels(settings)
     sources = selection.find_sources(settings.models, quants, asked.weights)
     grid = Grid(asked.cells(sources), settings)
-    inputs = [*asked.inputs, *(path for source in sources for path in source.paths)]
-    export = Export(as_path(settings.output), grid.labels) if settings.output else None
-    outputs.check([*(export.paths if export else ()), *as_paths(settings.also_writes)], inputs)
+    inputs = asked.inputs_with(sources)
+    export = checked_export(settings, grid.labels, inputs)
     grid.check()
     if settings.dry_run:
         notes = list(test_set.notes)
@@ -48,8 +43,7 @@ def run(settings: EvalSettings) -> Result:
     runs = grid.run(scoring.bleu)
     if export:
         translations = {grid.labels[n]: run.translations for n, run in runs.items()}
-        written = export.write(test_set, translations)
-        settings.on_event(Note(f"Wrote {listed(map(str, written))}"))
+        export.write(test_set, translations, settings.on_event)
     labels = [grid.labels[n] for n in runs] if len(grid.cells) > 1 else []
     procedure = Procedure(advise=partial(Standing.of_comparison, available=asked.profile.count))
     result = of_runs.result(list(runs.values()), scoring, labels, procedure)

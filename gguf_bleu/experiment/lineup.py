@@ -23,7 +23,7 @@ _IDLE_SHARE = 0.9  # of a GPU's memory
 
 
 def is_nearly_lossless(source: Source) -> bool:
-    return ladder.bits(source) >= _NEARLY_LOSSLESS
+    return source.bits >= _NEARLY_LOSSLESS
 
 
 def _when_idle(machine: Machine) -> Machine:
@@ -48,7 +48,7 @@ class Lineup:
             sources = named
         else:  # they lack a baseline
             precise = filter(is_nearly_lossless, ladder.available(name, options))
-            sources = [own for own in precise if ladder.bits(own) > ladder.bits(named[0])] + named
+            sources = [own for own in precise if own.bits > named[0].bits] + named
         if named and len(sources) < 2:
             raise InputError(
                 f"Nothing more precise than {named[0].label} can be had to compare it with.\n"
@@ -84,10 +84,10 @@ class Lineup:
     def _preferred(self, seconds: dict[Source, float], space: int | None) -> Source:
         top = next(iter(seconds))
         # With a space, it must be as precise as any level that may be the answer.
-        fitting = (own for own in seconds if space is not None and own.size_at(own.level) < space)
-        least = max([_NEARLY_LOSSLESS, *map(ladder.bits, fitting)])
+        fitting = (own for own in seconds if space is not None and own.size < space)
+        least = max([_NEARLY_LOSSLESS, *(own.bits for own in fitting)])
         unnamed = {own: time for own, time in seconds.items() if own not in self.named}
-        good = {own: time for own, time in unnamed.items() if ladder.bits(own) >= least}
+        good = {own: time for own, time in unnamed.items() if own.bits >= least}
         if not good:
             return top
         longest = max(_GOOD_TIME, _TOLERABLE * min(good.values()))

@@ -24,7 +24,7 @@ def _looks(contest: Contest) -> dict[str, Look]:
 def _untried(contest: Contest, tried: dict[str, Look]) -> list[Untried]:
     """Those that were named, or that turned out to be out of the question."""
     return [
-        Untried(level, source.size_at(level), contest.excluded.get(level, "not reached"))
+        Untried(level, source.size, contest.excluded.get(level, "not reached"))
         for level, source in contest.sources.items()
         if level not in tried and (source in contest.lineup.named or level in contest.excluded)
     ]

@@ -3,14 +3,13 @@
 import random
 from dataclasses import replace
 
-from gguf_bleu import outputs, storage
+from gguf_bleu import storage
 from gguf_bleu.data import known
 from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.testset import limit_notes
 from gguf_bleu.engine import builds, placement
 from gguf_bleu.engine.work import BLOCK
 from gguf_bleu.errors import InputError
-from gguf_bleu.events import Note
 from gguf_bleu.experiment import outcome
 from gguf_bleu.experiment.bench import Bench
 from gguf_bleu.experiment.budget import Budget, OutOfTimeError
@@ -18,13 +17,11 @@ from gguf_bleu.experiment.contest import Contest
 from gguf_bleu.experiment.design import Design, design
 from gguf_bleu.experiment.lineup import Lineup
 from gguf_bleu.experiment.preflight import Preflight
-from gguf_bleu.paths import as_path, as_paths
 from gguf_bleu.results.answer import Space
-from gguf_bleu.results.export import Export
+from gguf_bleu.results.export import Translations, checked_export
 from gguf_bleu.results.result import Interrupted, Result, Sentences, Stop
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import PickSettings, amounts
-from gguf_bleu.text import listed
 
 _MOST_SENTENCES = 10_000
 
@@ -82,13 +79,12 @@ def _going_on(result: Result, settings: PickSettings, available: int) -> Result:
     return replace(result, search=replace(end, command=_command(settings)))
 
 
-def _write(export: Export, whole: Design, order: list[int], result: Result) -> list[str]:
-    """In the set's own order."""
+def _in_set_order(result: Result, order: list[int], count: int) -> Translations:
     translations = {}
     for run in result.runs:
         by_place = dict(zip(order, run.translations, strict=False))
-        translations[run.label] = [by_place.get(n) for n in range(whole.profile.count)]
-    return list(map(str, export.write(whole.test_set, translations)))
+        translations[run.label] = [by_place.get(n) for n in range(count)]
+    return translations
 
 
 def run(asked: PickSettings) -> Result:
@@ -99,10 +95,8 @@ def run(asked: PickSettings) -> Result:
     whole = design(replace(settings, limit=None))
     shuffled, order = _shuffled(whole, settings)
     lineup = Lineup.of(settings, whole.weights)
-    inputs = [*whole.inputs, *(path for source in lineup.sources for path in source.paths)]
-    labels = [str(source.level) for source in lineup.sources]
-    export = Export(as_path(settings.output), labels) if settings.output else None
-    outputs.check([*(export.paths if export else ()), *as_paths(settings.also_writes)], inputs)
+    inputs = whole.inputs_with(lineup.sources)
+    export = checked_export(settings, [str(source.level) for source in lineup.sources], inputs)
     storage.sweep(whole.weights.models)
     preflight.warn_of_idle_gpu()
 
@@ -122,7 +116,8 @@ def run(asked: PickSettings) -> Result:
         result = outcome.result(contest, stopped_by, len(order) < whole.profile.count)
     result = replace(_going_on(result, asked, whole.profile.count), inputs=inputs)
     if export and result.runs:
-        settings.on_event(Note(f"Wrote {listed(_write(export, whole, order, result))}"))
+        translations = _in_set_order(result, order, whole.profile.count)
+        export.write(whole.test_set, translations, settings.on_event)
     if interruption:
         raise Interrupted(result) from interruption
     return result

@@ -27,11 +27,11 @@ def estimate_plan(
     entry = catalogue.MODELS.get(source.name)
     # Nothing may be refused on a guess: a checkpoint may well have 32 bits a weight, and a count
     # of layers or sentences means little without the true shape.
-    estimate = source.size_at(source.level) // (2 if source.checkpoint else 1)
+    estimate = source.size // (2 if source.checkpoint else 1)
     shape = (entry.family if entry else catalogue.SEVEN).shape(estimate)
     if not entry:
         # At its own bits, so that it has as much to compute as its size suggests.
-        shape = replace(shape, bits=levels.bits(source.level or "F16"))
+        shape = replace(shape, bits=source.bits)
         options = PlacementOptions(0 if options.gpu_layers == 0 else "auto", None, options.threads)
     return require_plan(source, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options)
 
@@ -60,7 +60,7 @@ def _alternatives(source: Source, shape: Shape) -> list[tuple[str, Shape]]:
             for level in reversed(catalogue.LEVELS)
         ]
         return [(name, other) for name, other in found if sum(other.weights) < sum(shape.weights)]
-    own = levels.bits(source.level or "F16")
+    own = source.bits
     lower = [level for level in reversed(catalogue.LEVELS) if levels.bits(level) < own]
     return [(level, scaled(shape, levels.bits(level) / own)) for level in lower]
 

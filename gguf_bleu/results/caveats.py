@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.scoring import alignment
 from gguf_bleu.scoring.metrics import Corpus
-from gguf_bleu.text import listed
+from gguf_bleu.text import evenly, listed
 
 _THINKING = re.compile(r"<think(ing)?>|\[THINK\]")
 _TOKENIZED = re.compile(r"\w [.,]( |$)|@@ |▁|&apos; ?\w|@-@")
@@ -40,7 +40,7 @@ def on_outputs(runs: Sequence[Scored]) -> Iterator[str]:
 
 
 def _is_tokenized(lines: Sequence[str]) -> bool:
-    sample = lines[:: 1 + len(lines) // _SAMPLE]
+    sample = evenly(lines, _SAMPLE)
     return sum(bool(_TOKENIZED.search(line)) for line in sample) > _TOKENIZED_SHARE * len(sample)
 
 

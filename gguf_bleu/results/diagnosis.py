@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.results import caveats
 from gguf_bleu.results.result import Sentences
+from gguf_bleu.text import evenly
 
 LEAST_BLEU = 5.0
 """Copying the source, with its names and numbers, can score nearly this much."""
 DOUBTFUL_BLEU = 10.0
+_SAMPLE = 200
 _RUNS_ON = 2  # times the references' length
 
 
@@ -30,7 +32,7 @@ def _wrong_form(translations: Sequence[str], test_set: Sentences) -> str | None:
 def _wrong_language(translations: Sequence[str], pair: Pair, other_prompt: str) -> str | None:
     from gguf_bleu.data import identification
 
-    sample = translations[:: 1 + len(translations) // 200]
+    sample = evenly(translations, _SAMPLE)
     if not (instead := identification.contradiction(sample, pair.target)):
         return None
     if identification.is_clearly_in(sample, pair.source):

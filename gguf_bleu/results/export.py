@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gguf_bleu import storage
+from gguf_bleu import outputs, storage
 from gguf_bleu.data.testset import TestSet, with_gaps
 from gguf_bleu.errors import InputError
-from gguf_bleu.text import printable
+from gguf_bleu.events import Listener, Note
+from gguf_bleu.paths import as_path, as_paths
+from gguf_bleu.settings import ExperimentSettings
+from gguf_bleu.text import listed, printable
 
 _TABLES = (".csv", ".tsv", ".jsonl")
 Translations = Mapping[str, Sequence[str | None]]
@@ -48,8 +51,10 @@ class Export:
                 record = {"source": source, **dict(zip(names, own, strict=True))}
                 yield ({"run": label} if self.is_grid else {}) | record | {"translation": text}
 
-    def write(self, test_set: TestSet, cells: Translations) -> list[Path]:
-        """Gives the files that it wrote."""
+    def write(self, test_set: TestSet, cells: Translations, emit: Listener) -> None:
+        emit(Note(f"Wrote {listed(map(str, self._write_files(test_set, cells)))}"))
+
+    def _write_files(self, test_set: TestSet, cells: Translations) -> list[Path]:
         if self.ending in _TABLES:
             storage.write(self.path, _table(list(self._records(test_set, cells)), self.ending))
             return [self.path]
@@ -61,6 +66,15 @@ class Export:
         for path, own in lines.items():
             storage.write(path, "".join(f"{line}\n" for line in own).encode())
         return list(lines)
+
+
+def checked_export(
+    settings: ExperimentSettings, labels: Sequence[str], inputs: Sequence[Path]
+) -> Export | None:
+    """That of `--output`, once it and the caller's own outputs are known to be safe."""
+    export = Export(as_path(settings.output), labels) if settings.output else None
+    outputs.check([*(export.paths if export else ()), *as_paths(settings.also_writes)], inputs)
+    return export
 
 
 def _for_spreadsheet(text: str) -> str:

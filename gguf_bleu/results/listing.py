@@ -38,10 +38,6 @@ def _usual_scoring(run: Run) -> Scoring:
 
 
 def _bleu(run: Run) -> float | None:
-    if run.look:
-        run = run.first(run.look.sentences)
-    elif not run.is_finished:
-        return None
     try:
         bleu = _usual_scoring(run).bleu
     except InputError:  # a missing tokenizer is no fault of the run
@@ -64,7 +60,7 @@ def _listed(path: Path) -> ListedRun:
         model=f"{info.model} {info.quant}",
         test_set=f"{test_set.name} {test_set.pair}, {scored}{run.count:,} sentences",
         settings=f"{info.prompt} prompt, {info.shots} shots, {info.preset}",
-        bleu=_bleu(run),
+        bleu=_bleu(run.first(run.scorable)) if run.scorable else None,
     )
 
 
@@ -84,7 +80,5 @@ def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
         "placements": list(map(msgspec.structs.asdict, run.placements)),
         "spec": run.spec,
     }
-    result = (
-        of_runs.stored_result([run], _usual_scoring(run)) if run.is_finished or run.look else None
-    )
+    result = of_runs.stored_result([run], _usual_scoring(run)) if run.scorable else None
     return result, msgspec.to_builtins(details)

@@ -122,10 +122,9 @@ def stored_result(runs: Sequence[Run], scoring: Scoring) -> Result:
     """Runs that a search has left are judged as it did, on the sentences that it saw."""
     if not any(run.look for run in runs):
         return result(runs, scoring)
-    counts = [run.look.sentences if run.look else run.count for run in runs]
     shares = {run.id: run.look.share for run in runs[1:] if run.look and run.look.share}
     is_one_search = len(shares) == len(runs) - 1 and sum(shares.values()) < 1.001
     advise = partial(Standing.of_comparison, available=runs[0].count, is_search=True)
     procedure = Procedure(looks.schedule(runs[0].count), shares if is_one_search else {}, advise)
-    seen = [run.first(min(count, counts[0])) for run, count in zip(runs, counts, strict=True)]
+    seen = [run.first(min(run.scorable, runs[0].scorable)) for run in runs]
     return result(seen, scoring, procedure=procedure if runs[1:] else None)

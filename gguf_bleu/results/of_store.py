@@ -36,7 +36,7 @@ def result(settings: CompareSettings) -> Result:
     if not (runs := list(map(codec.read, files))):
         raise InputError("Give at least one run.\nList them: gguf-bleu runs")
     for run in runs:
-        if not (run.is_finished or run.look):
+        if not run.scorable:
             raise InputError(
                 f"Run {run.id} is partial: it has {len(run.rows):,} of {run.count:,} "
                 "translations.\nRun its command again to finish it."

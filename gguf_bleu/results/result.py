@@ -1,4 +1,4 @@
-"""What `evaluate`, `score` and `compare` return."""
+"""What `pick`, `evaluate`, `score` and `compare` return."""
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path

@@ -58,6 +58,13 @@ class Run:
     def translations(self) -> list[str]:
         return [self.rows[n].translation for n in range(self.count)]
 
+    @property
+    def scorable(self) -> int:
+        """How many of its first sentences can be scored. None of a run that was cut off."""
+        if self.look:
+            return self.look.sentences
+        return self.count if self.is_finished else 0
+
     def has_first(self, count: int) -> bool:
         return all(n in self.rows for n in range(count))
 

@@ -39,10 +39,9 @@ def _upper_quantile(values: Array, z: float) -> float:
 
 def _student_factor(z: float, freedom: float) -> float:
     """How much wider than a normal one Student's quantile is, near enough."""
-    exponent = (
-        z**2 * (freedom - 1.5) / (freedom - 1) ** 2 if freedom > 2.5 else z**2 / freedom * 1.2
-    )
-    return math.sqrt(freedom * math.expm1(exponent)) / z
+    # The first formula has a pole at 1, so the second serves near it.
+    rate = (freedom - 1.5) / (freedom - 1) ** 2 if freedom > 2.5 else 1.2 / freedom
+    return math.sqrt(freedom * math.expm1(z**2 * rate)) / z
 
 
 @dataclass(frozen=True)

@@ -35,25 +35,25 @@ class Evidence:
         longest = by_length[-max(1, round(_LONGEST_SHARE * len(by_length))) :]
         step = max(1, len(by_length) // _LOOPED_SENTENCES)
         usual = by_length[step // 2 :: step]
-        # What each kind of ruin changes in the statistics.
-        self._ruins = [
+        ruins = [
             self._change(corpus, longest, [""] * len(longest)),
             self._change(corpus, usual, [_loop(references[n]) for n in usual]),
         ]
-        self._copies = len(references) / corpus.distinct
-        """A ruined pair is ruined in each of its repeats."""
+        sizes = np.bincount(self.groups)
+        copies = len(references) / corpus.distinct  # a ruined pair is ruined in each of its repeats
+        self._ruin_values = self._ruin_costs(ruins) * copies * len(sizes)
+        self._freedom = max(1.0, float(sizes.sum() ** 2 / (sizes**2).sum()) - 1)
+        self._theirs = self._contributions(baseline)
 
     def _change(self, corpus: Corpus, sentences: list[int], outputs: list[str]) -> Array:
+        """What these outputs would change in a sentence's statistics, on average."""
         (ruined,) = self.metric.statistics(corpus.select(sentences), [outputs])
         return np.asarray((ruined - self.baseline[sentences]).mean(axis=0))
 
     def losses(self, candidate: Array) -> Losses:
-        sizes = np.bincount(self.groups)
-        freedom = max(1.0, float(sizes.sum() ** 2 / (sizes**2).sum()) - 1)
-        theirs, ours = self._contributions(self.baseline), self._contributions(candidate)
         pieces = [
-            [MeanLoss(their - own, float(ruin * len(sizes)), freedom) for their in theirs]
-            for own, ruin in zip(ours, self._ruin_costs(), strict=True)
+            [MeanLoss(their - own, float(ruin), self._freedom) for their in self._theirs]
+            for own, ruin in zip(self._contributions(candidate), self._ruin_values, strict=True)
         ]
         return Losses(pieces, self.metric.score(self.baseline), len(candidate))
 
@@ -65,8 +65,8 @@ class Evidence:
         effects = (len(groups) - 1) * (without.mean(axis=1, keepdims=True) - without)
         return np.asarray(self.metric.pieces(whole) + effects)
 
-    def _ruin_costs(self) -> Array:
+    def _ruin_costs(self, ruins: list[Array]) -> Array:
         """What the worse kind of ruin, in one pair, takes from each piece."""
         whole = self.baseline.sum(axis=0, keepdims=True)
-        ruined = self.metric.pieces(whole + _NUDGE * np.array(self._ruins)).min(axis=1)
-        return np.asarray((self.metric.pieces(whole)[:, 0] - ruined) / _NUDGE * self._copies)
+        ruined = self.metric.pieces(whole + _NUDGE * np.array(ruins)).min(axis=1)
+        return np.asarray((self.metric.pieces(whole)[:, 0] - ruined) / _NUDGE)

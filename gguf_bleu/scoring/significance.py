@@ -38,7 +38,7 @@ def bootstrap(series: Sequence[Sample], resamples: int = RESAMPLES) -> list[Arra
 
 
 def quantile(samples: Array, share: float) -> float:
-    """As numpy's, which takes longer to import than a stored result does to score."""
+    """As numpy's, whose first call imports a module that a short command would notice."""
     return float(np.interp(share, np.linspace(0, 1, len(samples)), np.sort(samples)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gguf_bleu.data.languages import Language
+from gguf_bleu.text import evenly
 
 _BY_SCRIPT = {
     "Hans": "zh",
@@ -17,7 +18,7 @@ _UNSPACED = ("Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Java", "Bali", "Yi
 
 def _script(references: Sequence[str]) -> str:
     """The script that the references are mainly in, if it needs a tokenizer of its own."""
-    sample = "".join(line[:200] for line in references[:: 1 + len(references) // 200])
+    sample = "".join(line[:200] for line in evenly(references, 200))
     if max(sample, default="") < "\u0e00":
         return ""
     import regex

@@ -8,12 +8,8 @@ USUAL = ("Q4_K_M", "Q8_0", "Q6_K", "Q5_K_M", "Q3_K_M", "Q2_K")
 _DISTINCT = 1.1  # sizes that differ by less are not worth a download and a test each
 
 
-def bits(source: Source) -> float:
-    return levels.bits(source.level or "F16")
-
-
 def by_precision(sources: list[Source]) -> list[Source]:
-    return sorted(sources, key=bits, reverse=True)
+    return sorted(sources, key=lambda source: source.bits, reverse=True)
 
 
 def _one_unquantized(sources: list[Source]) -> list[Source]:
@@ -46,7 +42,7 @@ def thinned(sources: list[Source]) -> list[Source]:
     """The usual levels, and any published one whose size is well apart from all of those."""
     kept = [source for source in sources if source.level in USUAL]
     for source in sources:
-        ratios = (source.size_at(source.level) / other.size_at(other.level) for other in kept)
+        ratios = (source.size / other.size for other in kept)
         if not source.made_from and all(max(ratio, 1 / ratio) > _DISTINCT for ratio in ratios):
             kept.append(source)
     return by_precision(kept)

@@ -61,6 +61,14 @@ class Source:
         parts = (part for file in self.files for part in (file.path, *file.parts))
         return [part for part in parts if isinstance(part, Path)]
 
+    @property
+    def bits(self) -> float:
+        return levels.bits(self.level or "F16")
+
+    @property
+    def size(self) -> int:
+        return self.size_at(self.level)
+
     def size_at(self, level: str | None) -> int:
         """An estimate if the level is still to be made. A checkpoint is taken to have 16 bits."""
         size = sum(file.size for file in self.files)

@@ -45,10 +45,9 @@ def _kind(token: str) -> TokenType:
 
 def _special_vocab(checkpoint: Checkpoint, size: int) -> gguf.SpecialVocab:
     # It reads one folder, and a checkpoint's files can lie in two.
+    read = {"config.json", "tokenizer.json", "tokenizer_config.json"}
     with TemporaryDirectory() as folder:
-        for name in {"config.json", "tokenizer.json", "tokenizer_config.json"} & {
-            *checkpoint.files
-        }:
+        for name in read.intersection(checkpoint.files):
             Path(folder, name).write_text(json.dumps(checkpoint.json(name)))
         return gguf.SpecialVocab(folder, True, ("bos", "eos"), size)
 

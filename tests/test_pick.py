@@ -202,6 +202,14 @@ def test_with_no_time_at_all_it_says_so_and_recommends_nothing(model):
     assert out.endswith("--time 0.002s --report r.html\n")
 
 
+def test_no_command_is_given_for_sentences_that_are_in_no_file(model):
+    Path("set.en").write_text("\n".join(SOURCES))
+    options = {"source": "set.en", "pair": "en-de", "time": 0.001}
+    assert pick(model, reference=[GOOD] * len(SOURCES), **options).search.command is None
+    Path("set.de").write_text("\n".join([GOOD] * len(SOURCES)), "utf-8")
+    assert "--reference set.de" in pick(model, reference=["set.de"], **options).search.command
+
+
 def test_when_the_sentences_run_out_it_says_how_to_get_more(model):
     limited = pick(model, limit=100, **SET)
     assert limited.search.stopped_by == "sentences" and "--limit 900" in limited.search.command

@@ -79,6 +79,8 @@ class Settings:
             for own in values:
                 if not isinstance(own, str | int | float | os.PathLike):
                     return None
+                if option.many and option.kind == "file" and not os.path.exists(str(own)):
+                    return None  # a sentence
                 words += [flag(name)] if option.kind is bool else [flag(name), str(own)]
         return words
 

@@ -1,6 +1,7 @@
 """`make perf`: gguf-bleu and its peers on the same work, interleaved, in one run."""
 
 import argparse
+import sys
 from collections import defaultdict
 from functools import partial
 from statistics import median
@@ -14,6 +15,8 @@ WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED)]
 MANY = [(8, SPLIT), (16, SPLIT), (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 # Switching repacking off is what gguf-bleu does for K-quants, so the server gets to try it too.
 K_QUANT = [(16, SPLIT), *((n, f"{f} --no-repack") for n, f in [*FEW, (32, SPLIT), (16, UNIFIED)])]
+# By default the server copies each slot's cache to the host between requests, which stalls a GPU.
+ON_GPU = [(n, f"{f} --cache-ram 0") for n, f in [(32, SPLIT), (64, SPLIT), (64, UNIFIED)]]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 # Each has its task, the server settings to try, and its other sides.
 WORKLOADS = {
@@ -28,6 +31,11 @@ WORKLOADS = {
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
     "7b-32-layers": ({"name": 32, "limit": 128, "max_tokens": 30}, [], {"ceiling"}),
 }  # fmt: skip
+# These take hours without a GPU, so they run only when named.
+GPU_WORKLOADS = {
+    "gpu-7b": ({"name": 32, "limit": 995, "max_tokens": 30}, ON_GPU, set()),
+    "gpu-70b": ({"name": 80, "limit": 500, "max_tokens": 30}, [], set()),
+}
 
 
 def one_at_a_time(task):
@@ -37,7 +45,7 @@ def one_at_a_time(task):
 
 def measure(name, rounds, torch_python):
     """The first round tries every server setting, and later ones the best."""
-    arguments, settings, others = WORKLOADS[name]
+    arguments, settings, others = (WORKLOADS | GPU_WORKLOADS)[name]
     task, found = workloads.task(**arguments), defaultdict(list)
     binary = llama_server.build(workloads.BUILD) if settings else None
     servers = {
@@ -56,6 +64,7 @@ def measure(name, rounds, torch_python):
         rest = {side: run for side, run in optional.items() if side in others}
         for side, run in ({"gguf-bleu": peers.ours} | servers | rest | once).items():
             found[side].append(run(task))
+            print(f"{name}, {side}: {found[side][-1][0]:.1f} s", file=sys.stderr)
         servers, once = {s: servers[s] for s in sorted(servers, key=found.get)[:1]}, {}
     ours = median(seconds for seconds, _ in found["gguf-bleu"])
     for side, results in found.items():
@@ -67,7 +76,8 @@ def measure(name, rounds, torch_python):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"targets, {', '.join(WORKLOADS)}; all by default")
+    known = f"targets, {', '.join(WORKLOADS)} (all by default); {', '.join(GPU_WORKLOADS)}"
+    parser.add_argument("names", nargs="*", help=known)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--transformers", metavar="PYTHON", help="an interpreter that has it")
     options = parser.parse_args()

@@ -33,11 +33,12 @@ def isolate():
 
 
 def model_file(name):
-    """A MODEL, or a number of layers in the shape of Llama 2 7B with random Q4_K_M weights."""
+    """A MODEL, or a number of layers of random Q4_K_M weights: 80 are Llama 2 70B, fewer 7B."""
     if isinstance(name, str):
         return pull(name)[0]
-    if not (path := BUILD / f"7b-shape-{name}.Q4_K_M.gguf").exists():
-        size = replace(random_models.LLAMA_7B, layers=name)
+    if not (path := BUILD / f"llama-shape-{name}.Q4_K_M.gguf").exists():
+        is_70b = name == random_models.LLAMA_70B.layers
+        size = random_models.LLAMA_70B if is_70b else replace(random_models.LLAMA_7B, layers=name)
         draft = random_models.build(
             BUILD / "draft", size, vocab=DATA / "llama2-vocab.gguf", level="Q4_K_M"
         )

@@ -11,6 +11,7 @@ from gguf_bleu.engine.work import Block, Setup
 from gguf_bleu.experiment.blocks import spans
 from gguf_bleu.experiment.design import design
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.runner import Runner
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.weights.selection import find_sources
@@ -75,7 +76,8 @@ def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None):
     options |= {"max_tokens": max_tokens} if max_tokens else {}
     asked = design(EvalSettings(path, **options))
     (cell,) = asked.cells(find_sources(path, [], asked.weights))
-    with Runner(job := Job.obtain(cell, events.ignore)) as runner:
+    with Loader() as loader:
+        runner = Runner(job := Job.obtain(cell, events.ignore), loader)
         plan = runner.sized.plan
         blocks = list(map(runner.blocks.to_translate, spans(cell.count, block or plan.block)))
     texts = ["".join(p.text for p in prompts.fill(job.layout, s)) for s in cell.test_set.sources]

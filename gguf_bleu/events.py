@@ -15,7 +15,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Stage:
-    """One of: data, download, verify, join, convert, quantize, check, load, likelihood, measure."""
+    """One of: data, download, verify, join, convert, quantize, check, load, likelihood, measure, score."""
 
     name: str
     subject: str

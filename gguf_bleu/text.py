@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef"
+"""For a pattern's class: the scripts that have no spaces between words, and their punctuation."""
+_HAS_UNSPACED = re.compile(f"[{UNSPACED}]")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def one_line(text: str) -> str:
@@ -54,3 +58,8 @@ def nearest(name: str, names: Iterable[str]) -> str:
     by_lower = {known.lower(): known for known in names}
     close = get_close_matches(name.lower(), by_lower, n=3, cutoff=0.75)
     return f"Did you mean {' or '.join(by_lower[c] for c in close)}?" if close else ""
+
+
+def words(text: str) -> list[str]:
+    """What spaces divide. In a script that has none, each character is one."""
+    return _WORD.findall(text) if _HAS_UNSPACED.search(text) else text.split()

@@ -18,7 +18,8 @@ from gguf_bleu.data.languages import Language
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.errors import InputError
 from gguf_bleu.prompts import ChatAnswers
-from gguf_bleu.scoring import alignment
+from gguf_bleu.scoring import alignment, checks
+from gguf_bleu.scoring.metrics import Corpus
 
 DATA = Path(__file__).parent.parent.parent / "shared/data"
 SIZES = (3, 5, 10, 30, 200)
@@ -38,7 +39,25 @@ SYSTEMS = (
 
 def public_sets():
     yield from (load(DataOptions(str(DATA / "wmt20_mlqe_task1"), pair=pair)) for pair in MLQE)
-    yield from (load(DataOptions(source=DATA / a, references=[DATA / b])) for a, b in SIDES)
+    yield from human_sets()
+
+
+def human_sets():
+    return (load(DataOptions(source=DATA / a, references=[DATA / b])) for a, b in SIDES)
+
+
+def failing_shares(test_set):
+    """Of its references as outputs. Each half is checked with the vocabulary of the other."""
+    count = len(test_set.sources)
+    halves = [test_set.select(part) for part in (range(count // 2), range(count // 2, count))]
+    failures = Counter()
+    for own, other in (halves, halves[::-1]):
+        checker = checks.Checker(Corpus(other.sources, other.references))
+        checker.sources = own.sources
+        failures.update(
+            name for names in checker.failed(own.references[0]).values() for name in names
+        )
+    return {name: failures[name] / count for name in checks.CHECKS}
 
 
 def catalogs(folders):
@@ -110,4 +129,14 @@ if __name__ == "__main__":
             sets = list(sets)
             print(title, len(sets), "languages", len({s.pair.target for s in sets}))
             print(languages(sets), altered(sets), sep="\n")
+            if title == "Catalogs" and (marked := [s for s in sets if s.sources[1:]]):
+                total = sum(len(s.sources) for s in marked)
+                failing = Counter()
+                for own in marked:
+                    failing.update(
+                        {k: v * len(own.sources) for k, v in failing_shares(own).items()}
+                    )
+                print(total, {name: f"{count / total:.2%}" for name, count in failing.items()})
+        for own in human_sets():
+            print(own.name, own.pair, {k: f"{v:.2%}" for k, v in failing_shares(own).items() if v})
         print("Shifts", shifts())

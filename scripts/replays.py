@@ -13,7 +13,7 @@ import numpy as np
 
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.experiment.search import Search
-from gguf_bleu.scoring import looks, sacre, tokenizers, verdict
+from gguf_bleu.scoring import checks, looks, sacre, tokenizers, verdict
 from gguf_bleu.scoring.evidence import Evidence
 from gguf_bleu.scoring.metrics import Corpus, Metric
 
@@ -40,6 +40,7 @@ class Population:
     references: list[str]
     baseline: list[str]
     levels: dict[str, list[str]]
+    sources: list[str] | None = None
 
     @classmethod
     def read(cls, folder, references, ending):
@@ -60,6 +61,15 @@ class Population:
         return dict(zip(systems, found, strict=True))
 
     @cached_property
+    def failed(self):
+        """Without sources, as when the bound alone is tried, no output fails a check."""
+        systems = {None: self.baseline, **self.levels}
+        checker = checks.Checker(Corpus(self.sources, [self.references]))
+        return {
+            own: checker.failed(lines) if self.sources else {} for own, lines in systems.items()
+        }
+
+    @cached_property
     def losses(self):
         score = {level: self.metric.score(rows) for level, rows in self.statistics.items()}
         return {level: score[None] - score[level] for level in self.levels}
@@ -68,7 +78,7 @@ class Population:
         return Population(self.references, self.baseline, levels)
 
     def weigher(self, rows):
-        """Gives a level's losses on the first so many of these sentences, each counted as a new one."""
+        """Gives a level's showings on the first so many of these sentences, each counted as a new one."""
 
         @cache
         def evidence(count):
@@ -76,7 +86,17 @@ class Population:
             corpus = Corpus(sources, [[self.references[n] for n in rows[:count]]])
             return Evidence(self.metric, corpus, self.statistics[None][rows[:count]])
 
-        return lambda level, count: evidence(count).losses(self.statistics[level][rows[:count]])
+        def failed(system, count):
+            every = self.failed[system]
+            return {n: every[row] for n, row in enumerate(rows[:count].tolist()) if row in every}
+
+        def showings(level, count):
+            own, theirs = failed(level, count), failed(None, count)
+            breaks = checks.clearly_more(checks.tallies(own, theirs, range(count)))
+            losses = evidence(count).losses(self.statistics[level][rows[:count]])
+            return [verdict.Showing(losses, breaks)]
+
+        return showings
 
     def size(self, level):
         return len(self.levels) - list(self.levels).index(level)
@@ -93,7 +113,7 @@ def search(population, rows, margin):
     state = Search(list(population.levels), "Q4_K_M", margin, looks.schedule(len(rows)))
     while step := state.next_step():
         state.record(step.level, population.size(step.level), weigh(step.level, step.sentences))
-    counts = [candidate.losses.sentences for candidate in state.candidates.values()]
+    counts = [candidate.sentences for candidate in state.candidates.values()]
     return _smallest_within(population, state.findings.values()), sum(counts) + max(counts)
 
 
@@ -101,10 +121,10 @@ def fixed(population, rows, margin):
     """The same for `eval` and `score`."""
     weigh, count, share = population.weigher(rows), len(rows), 1 / len(population.levels)
     candidates = [
-        verdict.Candidate(level, population.size(level), weigh(level, count), share, (count,))
+        verdict.Candidate(level, population.size(level), weigh(level, count), share)
         for level in population.levels
     ]
-    findings = [finding for finding, _ in verdict.judge(candidates, margin)]
+    findings = [judged.worst for judged in verdict.judge(candidates, margin)]
     return _smallest_within(population, findings), count * (len(candidates) + 1)
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,20 @@ def real(tmp_path_factory):
         return folder
 
     return get
+
+
+@pytest.fixture(scope="session")
+def tools_folder(tmp_path_factory):
+    """Environments with torch are made once for all tests, from the wheels that pip would take."""
+    if links := os.environ.get("PIP_FIND_LINKS"):
+        os.environ.setdefault("UV_FIND_LINKS", links)
+    return tmp_path_factory.mktemp("tools")
+
+
+@pytest.fixture
+def tools(tools_folder, tmp_path):
+    (tmp_path / "home/cache").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "home/cache/tools").symlink_to(tools_folder, target_is_directory=True)
 
 
 @pytest.fixture(scope="session")

@@ -153,10 +153,12 @@ ELSEWHERE = """
 import pickle, sys
 from gguf_bleu.events import ignore
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.runner import Runner
 
 cell, done = pickle.load(sys.stdin.buffer)
-with Runner(Job.obtain(cell, ignore)) as runner:
+with Loader() as loader:
+    runner = Runner(Job.obtain(cell, ignore), loader)
     records = [record for update in runner.translate(400, done) for record in update.records]
 pickle.dump(records, sys.stdout.buffer)
 """

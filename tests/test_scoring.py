@@ -12,7 +12,8 @@ from gguf_bleu.data.languages import Language
 from gguf_bleu.report import table
 from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
-from gguf_bleu.results.summary import reading, summarize
+from gguf_bleu.results.summary import summarize
+from gguf_bleu.results.weighing import reading
 from gguf_bleu.scoring import sacre, significance, tokenizers
 from gguf_bleu.scoring.metrics import Corpus, Metric
 from gguf_bleu.settings import ScoringSettings

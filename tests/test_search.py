@@ -4,6 +4,7 @@ import pytest
 
 from gguf_bleu.experiment.search import Search
 from gguf_bleu.scoring import looks
+from gguf_bleu.scoring.verdict import Showing
 from scripts import replays
 from tests.test_verdict import even
 
@@ -18,7 +19,8 @@ def steps(true_losses, count=2000, failing=(), **options):
             search.drop(step.level)
         else:
             loss = true_losses[LEVELS.index(step.level)]
-            search.record(step.level, 9 - LEVELS.index(step.level), even(loss, step.sentences, 3))
+            showing = Showing(even(loss, step.sentences, 3))
+            search.record(step.level, 9 - LEVELS.index(step.level), [showing])
     assert sum(search.shares.values()) == pytest.approx(1)
     shown = [level for level, found in search.findings.items() if found.outcome == "within"]
     return " ".join(search.candidates), max(shown, key=LEVELS.index, default=None)

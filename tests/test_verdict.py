@@ -75,9 +75,10 @@ def test_a_level_that_is_shown_hands_its_risk_to_the_next_smaller():
     def outcomes(larger_loss):
         levels = [(9, even(larger_loss, deviation=1), 0.99), (4, even(0.3), 0.01)]
         candidates = [
-            verdict.Candidate("", size, own, share, (1000,)) for size, own, share in levels
+            verdict.Candidate("", size, [verdict.Showing(own)], share)
+            for size, own, share in levels
         ]
-        return [finding.outcome for finding, _ in verdict.judge(candidates, 1)]
+        return [judged.worst.outcome for judged in verdict.judge(candidates, 1)]
 
     assert (outcomes(0), outcomes(5)) == (["within", "within"], ["beyond", "undecided"])
 

@@ -15,9 +15,12 @@ from gguf_bleu.cli import options
     short_help="Translate and score. Several models or levels give a comparison.",
 )
 @options.models
+@options.check
 @options.report
 @options.as_json
-def evaluate(models: tuple[str, ...], report: Path | None, as_json: bool, **given: Any) -> None:
+def evaluate(
+    models: tuple[str, ...], check: bool, report: Path | None, as_json: bool, **given: Any
+) -> None:
     """Translate a test set and score it. Lists make a grid, every cell on the same sentences.
 
     MODEL is a path, a name from `gguf-bleu models`, owner/repo, owner/repo/file.gguf or a
@@ -30,9 +33,9 @@ def evaluate(models: tuple[str, ...], report: Path | None, as_json: bool, **give
       gguf-bleu eval my.gguf --source test.en --reference test.fr --prompt chat
     """
     import gguf_bleu
-    from gguf_bleu.cli import output, progress
+    from gguf_bleu.cli import presenting, progress
 
-    present = output.presenter(report, as_json, given["output"])
+    present = presenting.presenter(report, as_json, check, given["output"])
     with progress.display() as listener:
         result = gguf_bleu.evaluate(models, on_event=listener, also_writes=report or (), **given)
     present(result)

@@ -10,6 +10,7 @@ _MARGIN_AT, _WIDTH = 8, 25  # characters from no loss to the margin, and in all
 _OUTCOMES = {
     "within": ("within", "green"),
     "beyond": ("beyond", "red"),
+    "breaks": ("breaks more", "red"),
     "undecided": ("", "yellow"),
 }
 

@@ -58,7 +58,7 @@ def models(models_dir: str | None, as_json: bool) -> None:
         (str(row[0].level), *(f"{size(item.size):>7}  {item.fit}" for item in row))
         for row in zip(*families.values(), strict=True)
     ]
-    output.print_table(("Level", *families), rows)
+    output.show(output.table_lines(("Level", *families), rows))
     output.say(
         "\nBeside each size: GPU, CPU, the layers that fit the GPU, or no. Tight needs more memory than "
         "is free now. Name one as "
@@ -67,7 +67,7 @@ def models(models_dir: str | None, as_json: bool) -> None:
     output.say(f"In {folder}:" if local else f"No GGUF file is in {folder}.")
     if local:
         rows = [(i.name, i.level or "", size(i.size) if i.size else "", i.fit) for i in local]
-        output.print_table(("File", "Level", "Size", "Fits"), rows)
+        output.show(output.table_lines(("File", "Level", "Size", "Fits"), rows))
 
 
 @click.command(cls=options.Command, settings="FolderSettings")
@@ -113,7 +113,7 @@ def doctor(models_dir: str | None) -> None:
             ("Memory", f"{size(machine.free)} free, up to {size(machine.capacity)} usable"),
         ]
         problems += filter(None, [builds.idle_gpu(lambda: bool(machine.devices))])
-    output.print_facts(facts)
+    output.show(output.fact_lines(facts))
     for remark in problems or ["All is well."]:
         click.echo(f"\n{printable(remark)}")
     sys.exit(1 if problems else 0)

@@ -90,4 +90,9 @@ runs = click.argument(
     "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=complete_run
 )
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+check = option(
+    "--check",
+    is_flag=True,
+    help="Exit with 3 unless the comparison is shown to be within the margin.",
+)
 report = option("--report", type=FILE, help="Also write a report: .html or .md.")

@@ -15,9 +15,10 @@ from gguf_bleu.cli import options
     short_help="Name a model, and get the level to run.",
 )
 @click.argument("model", shell_complete=options.complete_model)
+@options.check
 @options.report
 @options.as_json
-def pick(model: str, report: Path | None, as_json: bool, **given: Any) -> None:
+def pick(model: str, check: bool, report: Path | None, as_json: bool, **given: Any) -> None:
     """Find the smallest level of MODEL that is shown to lose less than the margin.
 
     It gets and runs only the levels and sentences that the answer needs. MODEL is as in eval.
@@ -32,15 +33,16 @@ def pick(model: str, report: Path | None, as_json: bool, **given: Any) -> None:
     from dataclasses import replace
 
     import gguf_bleu
-    from gguf_bleu.cli import output, progress
+    from gguf_bleu.cli import presenting, progress
     from gguf_bleu.engine import builds
 
-    show = output.presenter(report, as_json, given["output"])
+    show = presenting.presenter(report, as_json, check, given["output"])
 
     def present(result: gguf_bleu.Result) -> None:
-        """Going on must renew the report too."""
-        if report and (end := result.search) and end.command:
-            command = f"{end.command} {builds.typed(['--report', str(report)])}"
+        """Going on must renew the report, and keep the gate."""
+        own = [*(["--report", str(report)] if report else []), *(["--check"] if check else [])]
+        if own and (end := result.search) and end.command:
+            command = f"{end.command} {builds.typed(own)}"
             result = replace(result, search=replace(end, command=command))
         show(result)
 

@@ -45,7 +45,7 @@ def list_runs(as_json: bool) -> None:
             outcome = e.status if e.bleu is None else f"BLEU {e.bleu:.1f}"
             head = "  ".join(filter(None, [e.model, outcome, e.created[:10]]))
             rows.append((e.id, "\n".join(filter(None, [head, e.test_set, e.settings, e.problem]))))
-        output.print_facts(rows)
+        output.show(output.fact_lines(rows))
 
 
 @runs.command()
@@ -58,7 +58,9 @@ def show(run: str, as_json: bool) -> None:
     Example:
       gguf-bleu runs show 3f9a
     """
-    from gguf_bleu.cli import output
+    import json
+
+    from gguf_bleu.cli import output, screen
     from gguf_bleu.results import listing
 
     result, details = listing.describe(run)
@@ -66,9 +68,13 @@ def show(run: str, as_json: bool) -> None:
         output.print_json((result.to_dict() if result else {}) | details)
         return
     if result:
-        output.print_result(result)
-        output.say("")
-    output.print_details(details)
+        output.show([*screen.in_full(result), ""])
+    facts = [*((n, v) for n, v in details.items() if n != "spec"), *details["spec"].items()]
+    output.show(
+        output.fact_lines(
+            [(n, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for n, v in facts]
+        )
+    )
 
 
 @runs.command()

@@ -11,9 +11,12 @@ from gguf_bleu.cli import options
 
 @click.command(cls=options.Command, settings="ScoreSettings")
 @click.argument("hypotheses", nargs=-1, required=True, type=options.FILE)
+@options.check
 @options.report
 @options.as_json
-def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **given: Any) -> None:
+def score(
+    hypotheses: tuple[Path, ...], check: bool, report: Path | None, as_json: bool, **given: Any
+) -> None:
     """Score translations made elsewhere, one a line.
 
     Several files give a comparison, with the first as the baseline.
@@ -22,17 +25,22 @@ def score(hypotheses: tuple[Path, ...], report: Path | None, as_json: bool, **gi
     Example:
       gguf-bleu score old.de new.de --reference test.de
     """
-    from gguf_bleu.cli import output
+    from gguf_bleu.cli import presenting, progress
 
-    present = output.presenter(report, as_json)
-    present(gguf_bleu.score(hypotheses, also_writes=report or (), **given))
+    present = presenting.presenter(report, as_json, check)
+    with progress.display() as listener:
+        result = gguf_bleu.score(hypotheses, on_event=listener, also_writes=report or (), **given)
+    present(result)
 
 
 @click.command(cls=options.Command, settings="CompareSettings")
 @options.runs
+@options.check
 @options.report
 @options.as_json
-def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: Any) -> None:
+def compare(
+    runs: tuple[str, ...], check: bool, report: Path | None, as_json: bool, **given: Any
+) -> None:
     """Compare stored runs. The first is the baseline.
 
     RUN is an id, the start of one, or a run file.
@@ -41,22 +49,29 @@ def compare(runs: tuple[str, ...], report: Path | None, as_json: bool, **given: 
     Example:
       gguf-bleu compare 3f9a b71e from-laptop.jsonl --margin 0.5
     """
-    from gguf_bleu.cli import output
+    from gguf_bleu.cli import presenting, progress
 
-    present = output.presenter(report, as_json)
-    present(gguf_bleu.compare(runs, also_writes=report or (), **given))
+    present = presenting.presenter(report, as_json, check)
+    with progress.display() as listener:
+        result = gguf_bleu.compare(runs, on_event=listener, also_writes=report or (), **given)
+    present(result)
 
 
 @click.command(cls=options.Command, settings="CompareSettings")
 @options.runs
 @click.option("--output", "-o", type=options.FILE, required=True, help="Ending in .html or .md.")
-def report(runs: tuple[str, ...], output: Path, **given: Any) -> None:
+@options.check
+def report(runs: tuple[str, ...], check: bool, output: Path, **given: Any) -> None:
     """Write a comparison as one HTML page, or as Markdown.
 
     \b
     Example:
       gguf-bleu report 3f9a b71e -o levels.html
     """
-    from gguf_bleu.cli.output import write_report
+    from gguf_bleu.cli import presenting, progress
 
-    write_report(gguf_bleu.compare(runs, **given), output)
+    with progress.display() as listener:
+        result = gguf_bleu.compare(runs, on_event=listener, **given)
+    presenting.write_report(result, output)
+    if check:
+        presenting.gate(result)

@@ -56,6 +56,11 @@ def texts(given: Texts | None, role: str) -> list[Given]:
     ]
 
 
+def as_texts(given: Given) -> Texts:
+    """The reverse of `texts`, for one of them."""
+    return given if isinstance(given, Path) else {given.name: given.lines}
+
+
 def _example_texts(given: Texts) -> list[Given]:
     """As `texts`, but a list of tuples is a list of pairs."""
     if (
@@ -75,6 +80,8 @@ def _example_texts(given: Texts) -> list[Given]:
 def data_options(settings: DataSettings) -> DataOptions:
     if len(sources := texts(settings.source, "source")) > 1:
         raise InputError("source has several texts.\nGive one file, or one list of sentences.")
+    if settings.pair and "," in settings.pair:
+        raise InputError("These translations are of one pair.\nGive one --pair at a time.")
     data, columns = settings.data, settings.reference_column
     # A `Path` means a file or folder even where a test set has that name.
     if isinstance(data, os.PathLike) and len(Path(data).parts) == 1:

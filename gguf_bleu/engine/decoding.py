@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from gguf_bleu.engine import sampling
+from gguf_bleu.engine.divergence import Distribution, Sketch, Sketches
 from gguf_bleu.engine.sampling import Logits, Sampling
 from gguf_bleu.engine.scheduler import S, Sequence
 from gguf_bleu.engine.work import Block, Completion, Ending, Likelihood, Outcome, Request
@@ -81,25 +82,45 @@ class Measurement(Sequence):
         super().__init__(index, request, [*prompt, *request.target[:-1]], len(request.target))
         self.nll = 0.0
         self.top: list[int] = []
+        self.kl: list[float] = []
+        self.sketch: Sketch | None = None
 
 
 class Measurer:
-    def __init__(self, model: "Model") -> None:
-        self.model = model
+    """A baseline writes `sketches`, and a candidate reads them."""
+
+    def __init__(self, model: "Model", sketches: Sketches | None, is_baseline: bool) -> None:
+        self.model, self.sketches, self.is_baseline = model, sketches, is_baseline
 
     def start(self, block: Block, index: int) -> Measurement:
         request = block.requests[index]
-        return Measurement(index, request, decoder_prompt(self.model, request))
+        measurement = Measurement(index, request, decoder_prompt(self.model, request))
+        tokens = list(request.target), self.model.vocabulary
+        if self.sketches and self.is_baseline:
+            measurement.sketch = Sketch.blank(*tokens)
+        elif self.sketches and (sketch := self.sketches.load(index)) and sketch.suits(*tokens):
+            measurement.sketch = sketch
+        return measurement
+
+    def _measure(self, s: Measurement, row: Logits) -> None:
+        place, top = len(s.top), int(row.argmax())
+        sampling.require_finite(row[top])
+        row -= row[top]
+        distribution = Distribution.of(row)
+        s.nll -= float(distribution.log_probabilities(s.request.target[place]))
+        s.top.append(top)
+        if s.sketch and self.is_baseline:
+            s.sketch.record(place, distribution, s.index)
+        elif s.sketch:
+            s.kl.append(float(f"{s.sketch.divergence(place, distribution):.4g}"))
 
     def consume(self, owners: list[Measurement], logits: Logits) -> list[Likelihood]:
         finished = []
         for s, row in zip(owners, logits, strict=True):
-            top = int(row.argmax())
-            sampling.require_finite(row[top])
-            row -= row[top]
-            s.nll += float(np.log(np.exp(row).sum()) - row[s.request.target[len(s.top)]])
-            s.top.append(top)
+            self._measure(s, row)
             if len(s.top) == s.outputs:
                 s.done = True
-                finished.append(Likelihood(s.index, s.nll, list(s.request.target), s.top))
+                if self.sketches and s.sketch and self.is_baseline:
+                    self.sketches.save(s.index, s.sketch)
+                finished.append(Likelihood(s.index, s.nll, list(s.request.target), s.top, s.kl))
         return finished

@@ -26,11 +26,19 @@ def _free_on_devices() -> int:
 
 class Engine:
     def __init__(self, setup: Setup, on_loading: Callable[[float], None]) -> None:
-        self.setup, plan, free = setup, setup.plan, _free_on_devices()
-        self.model = native.Model(setup.model, plan, on_loading, pinned=setup.pinned)
+        self._free_before = _free_on_devices()
+        self.model = native.Model(setup.model, setup.plan, on_loading, pinned=setup.pinned)
+        self.lanes: list[Scheduler[Any]] = []
+        self.rearrange(setup)
+
+    def rearrange(self, setup: Setup) -> None:
+        """New caches, for the same weights."""
+        while self.lanes:
+            self.lanes.pop().context.close()
+        self.setup, plan = setup, setup.plan
         contexts = [native.Context(self.model, plan, setup.lora) for _ in range(plan.lanes)]
-        self.lanes: list[Scheduler[Any]] = list(map(Scheduler, contexts))
-        self.device_memory = max(0, free - _free_on_devices()) if plan.layers else 0
+        self.lanes = list(map(Scheduler, contexts))
+        self.device_memory = max(0, self._free_before - _free_on_devices()) if plan.layers else 0
 
     def run(
         self, decoder: Decoder[S, Outcome], blocks: Sequence[Block], done: Collection[int]

@@ -215,19 +215,21 @@ class Context:
                 "This model does not generate text token by token.\nGive one that does."
             )
         self._batch = llama.llama_batch_ext_init(self._handle)
-        if lora:
-            self._apply(lora)
+        self._adapter = self._apply(lora) if lora else None
 
     def close(self) -> None:
         llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self._handle)
+        if self._adapter:
+            llama.llama_adapter_lora_free(self._adapter)
 
-    def _apply(self, lora: Path) -> None:
+    def _apply(self, lora: Path) -> Any:
         if not (adapter := llama.llama_adapter_lora_init(self.model.handle, os.fsencode(lora))):
             raise failure(f"apply {lora.name}", "Give the base model that it was trained on.")
         adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)
         llama.llama_set_adapters_lora(self._handle, adapters, 1, (c.c_float * 1)(1.0))
         errors.clear()
+        return adapter
 
     def _process(self, kind: int, entries: Sequence[BatchToken]) -> None:
         batch, position = self._batch, c.c_int32()

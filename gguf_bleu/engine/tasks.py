@@ -27,11 +27,12 @@ from gguf_bleu.engine.work import (
 from gguf_bleu.events import Listener, Stage
 
 if TYPE_CHECKING:
+    from gguf_bleu.engine.divergence import Sketches
     from gguf_bleu.engine.lanes import Engine
     from gguf_bleu.engine.quantizing import Weights
     from gguf_bleu.engine.sampling import Sampling
 
-_engine: "Engine"
+_engine: "Engine | None" = None
 """What `load` has loaded."""
 
 
@@ -106,10 +107,17 @@ def quantize(
 
 
 def load(emit: Listener, setup: Setup) -> None:
+    """A second call keeps the weights, and must have the same."""
     from gguf_bleu.engine.lanes import Engine
 
+    def report(fraction: float) -> None:
+        emit(Stage("load", setup.model.name, fraction))
+
     global _engine
-    _engine = Engine(setup, lambda fraction: emit(Stage("load", setup.model.name, fraction)))
+    if _engine:
+        _engine.rearrange(setup)
+    else:
+        _engine = Engine(setup, report)
 
 
 def generate(
@@ -121,16 +129,23 @@ def generate(
 ) -> Iterator[Progress[Completion]]:
     from gguf_bleu.engine.decoding import Generator
 
+    assert _engine
     return _engine.run(Generator(_engine.model, sampling, ending), blocks, done)
 
 
 def measure(
-    emit: Listener, blocks: Sequence[Block], done: Collection[int]
+    emit: Listener,
+    blocks: Sequence[Block],
+    done: Collection[int],
+    sketches: "Sketches | None" = None,
+    is_baseline: bool = False,
 ) -> Iterator[Progress[Likelihood]]:
     from gguf_bleu.engine.decoding import Measurer
 
-    return _engine.run(Measurer(_engine.model), blocks, done)
+    assert _engine
+    return _engine.run(Measurer(_engine.model, sketches, is_baseline), blocks, done)
 
 
 def chat_speed(emit: Listener, prompt: Prompt) -> float:
+    assert _engine
     return _engine.chat_speed(tokenizer(_engine.setup.model)(prompt))

@@ -172,6 +172,12 @@ class Setup:
     pinned: bool = False
     """The host's weights are in pinned memory. That alters speed, and no result."""
 
+    @property
+    def weights(self) -> tuple[object, ...]:
+        """Two setups with the same can share one load of the model."""
+        plan = self.plan
+        return self.model, [*plan.layers.items()], plan.host_experts, plan.repack, self.pinned
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -187,6 +193,8 @@ class Likelihood:
     nll: float
     target: list[int]
     top: list[int]
+    kl: list[float]
+    """Empty unless it is measured against a baseline that has the same tokens."""
 
 
 Outcome = TypeVar("Outcome", Completion, Likelihood)

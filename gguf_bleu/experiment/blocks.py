@@ -11,6 +11,7 @@ from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.work import BLOCK, Block, Lengths, Prompt, Request
 from gguf_bleu.errors import InputError
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.runs.schema import UnknownLetters
 from gguf_bleu.settings import ARTICLE_TOKENS, MAX_TOKENS
 
@@ -28,10 +29,14 @@ def _least_room(request: Request) -> int:
 
 
 class Blocks:
-    def __init__(self, job: Job, worker: Worker) -> None:
-        self.job, self.cell, self.worker = job, job.cell, worker
+    def __init__(self, job: Job, loader: Loader) -> None:
+        self.job, self.cell, self.loader = job, job.cell, loader
         self.path = job.model.files[0]
         self.context = job.shape.context or math.inf
+
+    @property
+    def worker(self) -> Worker:
+        return self.loader.worker(self.job)
 
     def to_translate(self, span: range) -> Block:
         block = self._asked({n: self.cell.test_set.sources[n] for n in span})

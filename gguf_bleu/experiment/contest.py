@@ -1,6 +1,6 @@
 """Holding a search on real models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gguf_bleu import prompts
@@ -13,13 +13,10 @@ from gguf_bleu.experiment.job import Job
 from gguf_bleu.experiment.lineup import Lineup
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.experiment.search import Search, Step
-from gguf_bleu.results import diagnosis
+from gguf_bleu.experiment.yardstick import Yardstick
 from gguf_bleu.results.answer import Space
-from gguf_bleu.results.result import Failure, Preview, Sentences
-from gguf_bleu.results.scoring import Scoring, as_scored
+from gguf_bleu.results.result import Failure, Preview
 from gguf_bleu.scoring import looks
-from gguf_bleu.scoring.evidence import Evidence
-from gguf_bleu.scoring.metrics import Array, Corpus, Metric
 from gguf_bleu.text import listed, size
 from gguf_bleu.weights import levels
 from gguf_bleu.weights.sources import Source
@@ -33,20 +30,21 @@ class Contest:
     """Levels go by their names. All that it has found stays here, however it is stopped."""
 
     def __init__(
-        self, design: Design, lineup: Lineup, bench: Bench, scoring: Scoring, space: Space | None
+        self, designs: Sequence[Design], lineup: Lineup, bench: Bench, space: Space | None
     ) -> None:
-        self.design, self.lineup, self.bench = design, lineup, bench
-        self.scoring, self.space, self.emit = scoring, space, bench.preflight.emit
+        """There is a design for each language pair, and all have as many sentences."""
+        self.designs, self.lineup, self.bench = designs, lineup, bench
+        self.scoring, self.space, self.emit = bench.scorings[0], space, bench.preflight.emit
         self.sources = {str(source.level): source for source in lineup.sources}
-        self.looks = looks.schedule(len(design.test_set.sources))
+        self.looks = looks.schedule(len(designs[0].test_set.sources))
         self.baseline = ""
-        self.evidence: dict[int, Evidence] = {}
+        self.yardsticks: dict[int, list[Yardstick]] = {}
         """By the counts of sentences at which the baseline has been looked at."""
-        self.search = Search([], "", scoring.margin, self.looks)
+        self.search = Search([], "", self.scoring.margin, self.looks)
         self.failures: list[Failure] = []
         self.excluded: dict[str, str] = {}
         """Why a level is out of the question."""
-        self._recipe = design.recipes[0]
+        self._recipe = designs[0].recipes[0]
 
     def hold(self) -> None:
         self._refuse_if_nothing_can_fit()
@@ -69,8 +67,15 @@ class Contest:
         shown = filter(None, [self.baseline, first])
         return [preflight.preview(self._cell(self.sources[level]), level) for level in shown]
 
+    def _cells(self, source: Source) -> list[Cell]:
+        cells = [design.cells([source])[0] for design in self.designs]
+        return [replace(own, recipe=replace(own.recipe, style=self._recipe.style)) for own in cells]
+
     def _cell(self, source: Source) -> Cell:
-        return replace(self.design.cells([source])[0], recipe=self._recipe)
+        return self._cells(source)[0]
+
+    def _jobs(self, obtained: Job) -> list[Job]:
+        return [replace(obtained, cell=cell) for cell in self._cells(obtained.cell.source)]
 
     def _baselines(self) -> Iterator[Source]:
         room = self.space.size if self.space else None
@@ -88,8 +93,8 @@ class Contest:
             try:
                 job = self.bench.obtain(self._cell(source))
                 self._settle_prompt(source, job)
-                self.bench.jobs[level] = replace(job, cell=self._cell(source))
-                self._line_up(source, self.bench.jobs[level])
+                self.bench.jobs[level] = self._jobs(job)
+                self._line_up(source, job)
                 self._look_at_baseline(self.looks[0])
                 return
             except TooLargeError:
@@ -139,40 +144,33 @@ class Contest:
                 self.excluded[level] = f"needs {size(space.needs[level])}"
         return [str(own.level) for own in rivals if space.holds(str(own.level))]
 
-    def _statistics(self, metric: Metric, lines: list[str]) -> tuple[Corpus, Array]:
-        corpus, texts = as_scored(self._sentences(len(lines)), [lines])
-        return corpus, metric.statistics(corpus, texts)[0]
-
-    def _sentences(self, count: int) -> Sentences:
-        return Sentences.of(self.design.test_set.head(count))
-
     def _look_at_baseline(self, count: int) -> None:
-        if count in self.evidence:
+        if count in self.yardsticks:
             return
-        lines, metric = self.bench.translations(self.baseline, count), self.scoring.deciding
-        self.evidence[count] = Evidence(metric, *self._statistics(metric, lines))
-        bleu = self.scoring.bleu.score(self._statistics(self.scoring.bleu, lines)[1])
-        if diagnosis.cause(lines, bleu, self._sentences(count), None):
+        pairs = zip(self.bench.first(self.baseline, count), self.bench.scorings, strict=True)
+        self.yardsticks[count] = [Yardstick(*own) for own in pairs]
+        if not all(own.translates for own in self.yardsticks[count]):
             raise _CannotTranslateError
 
     def _take(self, step: Step) -> None:
         level, count = step.level, step.sentences
-        if self.bench.loaded != level:  # whichever is loaded goes first
+        if self.bench.latest != level:  # whichever is loaded goes first
             self._look_at_baseline(count)
         try:
-            lines = self.bench.translations(level, count) if self._admit(level) else None
+            runs = self.bench.first(level, count) if self._admit(level) else None
         except TooLargeError:
-            self.excluded[level], lines = "too large", None
+            self.excluded[level], runs = "too large", None
         except Error as error:
             self.emit(Note(f"{level} failed: {error}"))
             self.failures.append(Failure(level, str(error)))
-            self.excluded[level], lines = "failed", None
-        if lines is None:
+            self.excluded[level], runs = "failed", None
+        if runs is None:
             self.search.drop(level)
             return
         self._look_at_baseline(count)
-        losses = self.evidence[count].losses(self._statistics(self.scoring.deciding, lines)[1])
-        self.search.record(level, self.bench.jobs[level].model.size, losses)
+        self.bench.make_room_to_score()
+        showings = [own.showing(run) for own, run in zip(self.yardsticks[count], runs, strict=True)]
+        self.search.record(level, self.bench.jobs[level][0].model.size, showings)
         self.emit(self._bounds(level))
 
     def _admit(self, level: str) -> bool:
@@ -180,13 +178,13 @@ class Contest:
         jobs = self.bench.jobs
         if level not in jobs:
             job = self.bench.obtain(self._cell(self.sources[level]))
-            if twin := next((other for other in jobs if jobs[other].run_id == job.run_id), None):
+            if twin := next((other for other in jobs if jobs[other][0].run_id == job.run_id), None):
                 self.excluded[level] = f"same as {twin}"
                 return False
-            jobs[level] = job
+            jobs[level] = self._jobs(job)
         if not self.space:
             return True
-        self.space.needs[level] = chatting.memory(self.bench.jobs[level].shape, self.space.context)
+        self.space.needs[level] = chatting.memory(jobs[level][0].shape, self.space.context)
         if not self.space.holds(level):
             self.excluded[level] = f"needs {size(self.space.needs[level])}"
         return self.space.holds(level)
@@ -197,7 +195,7 @@ class Contest:
         levels = [
             Bound(
                 label=own.candidate,
-                sentences=search.candidates[own.candidate].losses.sentences,
+                sentences=search.candidates[own.candidate].sentences,
                 loss=own.loss,
                 at_most=own.at_most,
                 outcome=own.outcome,

@@ -1,11 +1,14 @@
 """From settings to the cells that they ask for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 from gguf_bleu import outputs, prompts
 from gguf_bleu.data import given, known, loading
+from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.loading import DataOptions
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import presets
@@ -18,6 +21,8 @@ from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
 from gguf_bleu.text import counted
 from gguf_bleu.weights import model, selection
 from gguf_bleu.weights.sources import Source, WeightOptions
+
+S = TypeVar("S", bound=ExperimentSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +82,40 @@ def _name_of(options: DataOptions) -> str:
     if options.source:
         return str(options.source) if isinstance(options.source, Path) else ""
     return options.data or known.DEFAULT
+
+
+def _for_each_pair(settings: S) -> list[S]:
+    """Files are one source, and a reference for each pair in turn."""
+    pairs = settings.grid("pair", lambda text: str(Pair.parse(text))) if settings.pair else []
+    if len(pairs) < 2:
+        return [replace(settings, pair=next(iter(pairs), None))]
+    if settings.source is None:
+        return [with_largest_set(replace(settings, pair=pair)) for pair in pairs]
+    references = given.texts(settings.reference, "reference")
+    if len(references) != len(pairs):
+        raise InputError(
+            f"--pair has {len(pairs)} pairs, for {counted(len(references), 'reference')}.\n"
+            "Give one --reference for each pair, in the same order."
+        )
+    source = [given.as_texts(own) for own in given.texts(settings.source, "source")]
+    return [
+        replace(settings, pair=pair, source=source[0], reference=given.as_texts(reference))
+        for pair, reference in zip(pairs, references, strict=True)
+    ]
+
+
+def with_largest_set(settings: S) -> S:
+    """For one pair, if no test set is named."""
+    if settings.data or settings.source is not None:
+        return settings
+    pair = Pair.parse(str(settings.pair)) if settings.pair else DEFAULT_PAIR
+    return replace(settings, data=known.largest_for(pair))
+
+
+def designs(settings: S, adjust: Callable[[S], S] = lambda same: same) -> list[Design]:
+    """One for each language pair. `adjust` may alter each one's settings."""
+    found = [design(adjust(own)) for own in _for_each_pair(settings)]
+    return [replace(own, weights=found[0].weights) for own in found]
 
 
 def design(settings: ExperimentSettings) -> Design:

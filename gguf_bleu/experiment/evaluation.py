@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from gguf_bleu.errors import TooLargeError
-from gguf_bleu.experiment.design import design
+from gguf_bleu.experiment.design import designs
 from gguf_bleu.experiment.grid import Grid
 from gguf_bleu.results import of_runs
 from gguf_bleu.results.export import checked_export
+from gguf_bleu.results.labels import pair_label
 from gguf_bleu.results.result import Result, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.standing import Standing
@@ -21,32 +22,41 @@ def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) 
     """A verdict against another baseline than the one asked for begins by saying so."""
     if 0 in finished or not result.verdict:
         return result
-    outcome = "does not fit" if isinstance(grid.errors[0], TooLargeError) else "failed"
-    first = f"The baseline {grid.labels[0]} {outcome}, so {result.runs[0].label} takes its place."
+    error = grid.errors[min(grid.errors)]
+    outcome = "does not fit" if isinstance(error, TooLargeError) else "failed"
+    stand_in = result.by_pair[0].runs[0].label
+    first = f"The baseline {grid.entrants[0]} {outcome}, so {stand_in} takes its place."
     return replace(result, verdict=replace(result.verdict, lines=[first, *result.verdict.lines]))
 
 
 def run(settings: EvalSettings) -> Result:
-    asked = design(settings)
-    test_set, sentences = asked.test_set, Sentences.of(asked.test_set)
-    scoring = Scoring.of(settings, sentences)
+    asked = designs(settings)
+    sentences = [Sentences.of(own.test_set) for own in asked]
+    scorings = Scoring.of_each(settings, sentences)
     quants = selection.named_levels(settings)
-    sources = selection.find_sources(settings.models, quants, asked.weights)
-    grid = Grid(asked.cells(sources), settings)
-    inputs = asked.inputs_with(sources)
+    sources = selection.find_sources(settings.models, quants, asked[0].weights)
+    grid = Grid([own.cells(sources) for own in asked], settings)
+    inputs = [path for own in asked for path in own.inputs_with(sources)]
     export = checked_export(settings, grid.labels, inputs)
     grid.check()
     if settings.dry_run:
-        notes = list(test_set.notes)
-        return Result(sentences, notes=notes, previews=grid.previews(), failures=grid.failures)
+        notes = [note for own in asked for note in own.test_set.notes]
+        return Result(sentences[0], notes=notes, previews=grid.previews(), failures=grid.failures)
 
-    runs = grid.run(scoring.bleu)
+    scorings[0].deciding.prepare()
+    entrants = grid.run(scorings)
     if export:
-        translations = {grid.labels[n]: run.translations for n, run in runs.items()}
-        export.write(test_set, translations, settings.on_event)
-    labels = [grid.labels[n] for n in runs] if len(grid.cells) > 1 else []
-    procedure = Procedure(advise=partial(Standing.of_comparison, available=asked.profile.count))
-    result = of_runs.result(list(runs.values()), scoring, labels, procedure)
-    result = _with_baseline_named(result, grid, runs)
-    notes = [*test_set.notes, *result.notes]
-    return replace(result, failures=grid.failures, notes=notes, inputs=inputs)
+        translations = {
+            pair_label(grid.entrants[n], run.test_set, len(runs)): (run.test_set, run.translations)
+            for n, runs in entrants.items()
+            for run in runs
+        }
+        export.write(translations, settings.on_event)
+    labels = [grid.entrants[n] for n in entrants] if grid.entrants[1:] else []
+    available = min(own.profile.count for own in asked)
+    procedure = Procedure(advise=partial(Standing.of_comparison, available=available))
+    pairs = list(zip(*entrants.values(), strict=True))
+    result = _with_baseline_named(
+        of_runs.result(pairs, scorings, labels, procedure), grid, entrants
+    )
+    return replace(result, failures=grid.failures, inputs=inputs)

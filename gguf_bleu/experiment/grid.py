@@ -1,29 +1,39 @@
 """Running a grid's cells in turn. All that can be checked is checked before any download."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from gguf_bleu import events, forecast, storage
 from gguf_bleu.errors import Error, RunError, TooLargeError
 from gguf_bleu.events import Note
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.preflight import Preflight
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.experiment.recorder import Recorder
-from gguf_bleu.results.labels import labels
+from gguf_bleu.experiment.runner import Baseline
+from gguf_bleu.results.labels import labels, pair_label
 from gguf_bleu.results.result import Failure, Preview
+from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs import store
 from gguf_bleu.runs.run import Run
-from gguf_bleu.scoring.sacre import SacreMetric
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.text import roughly
 from gguf_bleu.weights import supply
 
 
 class Grid:
-    def __init__(self, cells: list[Cell], settings: EvalSettings) -> None:
-        self.cells, self.settings, self.emit = cells, settings, settings.on_event
-        self.labels = labels([c.info for c in cells], [f"#{n + 1}" for n in range(len(cells))])
+    """Each entrant, which is a model with a recipe, has a cell for each language pair."""
+
+    def __init__(self, pairs: Sequence[list[Cell]], settings: EvalSettings) -> None:
+        self.settings, self.emit, self.pair_count = settings, settings.on_event, len(pairs)
+        self.cells = [cell for entrant in zip(*pairs, strict=True) for cell in entrant]
+        numbers = [f"#{n + 1}" for n in range(len(pairs[0]))]
+        self.entrants = labels([cell.info for cell in pairs[0]], numbers)
+        self.labels = [
+            pair_label(self.entrants[n // len(pairs)], cell.test_set, len(pairs))
+            for n, cell in enumerate(self.cells)
+        ]
         self.preflight = Preflight(settings)
         self.errors: dict[int, Error] = {}
 
@@ -36,7 +46,15 @@ class Grid:
         return self.settings.only_fitting and isinstance(error, TooLargeError)
 
     def _open(self) -> list[tuple[int, Cell]]:
-        return [(n, cell) for n, cell in enumerate(self.cells) if n not in self.errors]
+        return [(n, cell) for n, cell in enumerate(self.cells) if self._is_open(n)]
+
+    def _remaining(self) -> Iterator[tuple[int, Cell]]:
+        """Those that are still open when their turn comes."""
+        return ((n, cell) for n, cell in self._open() if self._is_open(n))
+
+    def _is_open(self, n: int) -> bool:
+        """An entrant that fails in one pair cannot hold for all."""
+        return all(n // self.pair_count != other // self.pair_count for other in self.errors)
 
     @contextmanager
     def _contained(self, n: int) -> Iterator[None]:
@@ -49,7 +67,7 @@ class Grid:
             self.errors[n] = RunError(
                 f"{error}\nRun the same command again: finished work is kept."
             )
-        if len(self.errors) == len(self.cells):
+        if not self._open():
             raise next((e for e in self.errors.values() if not self._is_excused(e)), self.errors[n])
         if failure := self.errors.get(n):
             outcome = "is left out" if self._is_excused(failure) else "failed"
@@ -63,7 +81,7 @@ class Grid:
         weights = self.cells[0].weights
         storage.sweep(weights.models)
         work: list[tuple[Cell, Job | None]] = []
-        for n, cell in self._open():
+        for n, cell in self._remaining():
             with self._contained(n):
                 if not (job := self.preflight.ready(cell)):
                     self.preflight.check_before_download(cell)
@@ -78,33 +96,55 @@ class Grid:
             if seconds > forecast.WORTH_SAYING:
                 self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
 
-    def run(self, bleu: SacreMetric) -> dict[int, Run]:
-        """The finished runs, by their cells' numbers."""
+    def run(self, scorings: Sequence[Scoring]) -> dict[int, list[Run]]:
+        """The finished entrants by their numbers, each with its run of every pair."""
         runs: dict[int, Run] = {}
-        settings, todo = self.settings, self._open()
+        settings, count = self.settings, len(self._open())
         # When a fresh grid is stopped and repeated, the cells that it has renewed are not redone.
         key = [self.labels, self.cells[0].test_set.digest()] if settings.fresh else None
         renewed = (storage.recall("fresh", key) if key else None) or []
-        for number, (n, cell) in enumerate(todo, 1):
-            self.emit(events.Cell(number, len(todo), self.labels[n]))
-            with self._contained(n):
-                job = Job.obtain(cell, self.emit, settings.verbose)
-                fresh = settings.fresh and job.run_id not in renewed
-                with Recorder(job, fresh) as recorder:
-                    recorder.translate(bleu)
-                    if fresh:
-                        renewed.append(job.run_id)
-                        storage.remember("fresh", key, renewed)
-                    if settings.likelihood:
-                        recorder.measure()
-                    runs[n] = recorder.run
+        jobs: dict[int, Job] = {}
+        with Loader() as loader:
+            for number, (n, cell) in enumerate(self._remaining(), 1):
+                self.emit(events.Cell(number, count, self.labels[n]))
+                with self._contained(n):
+                    if not self.preflight.ready(cell):  # making a level takes memory too
+                        loader.unload()
+                    job = jobs[n] = Job.obtain(cell, self.emit, settings.verbose)
+                    fresh = settings.fresh and job.run_id not in renewed
+                    with Recorder(job, loader, fresh) as recorder:
+                        recorder.translate(scorings[n % self.pair_count].bleu)
+                        if fresh:
+                            renewed.append(job.run_id)
+                            storage.remember("fresh", key, renewed)
+                        if settings.likelihood:
+                            self._measure(recorder, self._baseline_for(n, jobs))
+                        runs[n] = recorder.run
         if settings.fresh:
             storage.remember("fresh", key, [])
-        return runs
+        entrants: dict[int, list[Run]] = {}
+        for n, _ in self._open():
+            entrants.setdefault(n // self.pair_count, []).append(runs[n])
+        return entrants
+
+    def _baseline_for(self, n: int, jobs: Mapping[int, Job]) -> Job | None:
+        """None if there is nothing to compare."""
+        same_pair = [own for own, _ in self._open() if (own - n) % self.pair_count == 0]
+        return jobs[same_pair[0]] if same_pair[1:] else None
+
+    def _measure(self, recorder: Recorder, first: Job | None) -> None:
+        baseline = Baseline.of(first) if first else None
+        if first and baseline and first.run_id != recorder.job.run_id:
+            lacking = recorder.unmeasured(baseline) - baseline.sketches.sentences()
+            with Recorder(first, recorder.loader) as earlier:
+                # A reference with no tokens has no sketch.
+                measured = earlier.run.likelihoods
+                earlier.measure(baseline, {n for n in lacking if measured[n].target})
+        recorder.measure(baseline)
 
     def previews(self) -> list[Preview]:
         found = []
-        for n, cell in self._open():
+        for n, cell in self._remaining():
             with self._contained(n):
                 found.append(self.preflight.preview(cell, self.labels[n]))
         return found

@@ -1,5 +1,6 @@
 """The result of a search, however far it has come."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gguf_bleu.experiment.contest import Contest
@@ -13,12 +14,12 @@ from gguf_bleu.runs.schema import Look
 
 def _looks(contest: Contest) -> dict[str, Look]:
     """Where each level that has been tried stands, the baseline first."""
-    if not contest.evidence:
+    if not contest.yardsticks:
         return {}
     search = contest.search
     tried = [search.candidates[level] for level in search.levels if level in search.candidates]
-    looks = {own.id: Look(own.losses.sentences, own.share) for own in tried}
-    return {contest.baseline: Look(max(contest.evidence), None)} | looks
+    looks = {own.id: Look(own.sentences, own.share) for own in tried}
+    return {contest.baseline: Look(max(contest.yardsticks), None)} | looks
 
 
 def _untried(contest: Contest, tried: dict[str, Look]) -> list[Untried]:
@@ -31,12 +32,17 @@ def _untried(contest: Contest, tried: dict[str, Look]) -> list[Untried]:
 
 
 def _notes(contest: Contest) -> list[str]:
-    notes = list(contest.design.test_set.notes)
+    notes = []
     if not is_nearly_lossless(contest.sources[contest.baseline]):
         notes.append(
             f"The baseline {contest.baseline} has a loss of its own, which these figures leave out."
         )
     return notes
+
+
+def _with_speeds(found: Result, speeds: Mapping[str, float | None]) -> Result:
+    runs = [replace(run, chat_tokens_per_second=speeds.get(run.label)) for run in found.runs]
+    return replace(found, runs=runs, pairs=[_with_speeds(own, speeds) for own in found.pairs])
 
 
 def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> Result:
@@ -45,26 +51,28 @@ def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> 
     untried = _untried(contest, looks)
     if not looks:
         verdict = Verdict(contest.scoring.margin, None, [], answer.without_evidence())
-        sentences = Sentences.of(contest.design.test_set)
+        sentences = Sentences.of(contest.designs[0].test_set)
         return Result(sentences, verdict=verdict, search=SearchEnd(stopped_by, untried))
 
     for level, look in looks.items():
         bench.mark(level, look)
-    runs = [
-        replace(bench.runs[level].first(look.sentences), look=look) for level, look in looks.items()
+    levels = [
+        [replace(run.first(look.sentences), look=look) for run in bench.runs[level]]
+        for level, look in looks.items()
     ]
-    shares = {bench.runs[level].id: look.share for level, look in looks.items() if look.share}
+    shares = [look.share for look in looks.values() if look.share]
     procedure = Procedure(contest.looks, shares, answer.verdict)
-    found = of_runs.result(runs, contest.scoring, list(looks), procedure)
+    found = of_runs.result(list(zip(*levels, strict=True)), bench.scorings, list(looks), procedure)
     assert found.verdict
     if found.verdict.likely and not (stopped_by or contest.space):
         stopped_by = "sentences"
-    files = {job.run_id: str(job.model.files[0]) for job in bench.jobs.values()}
+    files = {
+        name: str(jobs[0].model.files[0])
+        for level, jobs in bench.jobs.items()
+        for name in (level, jobs[0].run_id)
+    }
     return replace(
-        found,
-        runs=[
-            replace(run, chat_tokens_per_second=bench.speeds.get(run.label)) for run in found.runs
-        ],
+        _with_speeds(found, bench.speeds),
         notes=_notes(contest) + found.notes,
         failures=contest.failures,
         search=SearchEnd(stopped_by, untried, files.get(found.verdict.recommended or "")),

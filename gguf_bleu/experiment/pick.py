@@ -2,10 +2,9 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 from gguf_bleu import storage
-from gguf_bleu.data import known
-from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.testset import limit_notes
 from gguf_bleu.engine import builds, placement
 from gguf_bleu.engine.work import BLOCK
@@ -14,23 +13,17 @@ from gguf_bleu.experiment import outcome
 from gguf_bleu.experiment.bench import Bench
 from gguf_bleu.experiment.budget import Budget, OutOfTimeError
 from gguf_bleu.experiment.contest import Contest
-from gguf_bleu.experiment.design import Design, design
+from gguf_bleu.experiment.design import Design, designs, with_largest_set
 from gguf_bleu.experiment.lineup import Lineup
 from gguf_bleu.experiment.preflight import Preflight
 from gguf_bleu.results.answer import Space
 from gguf_bleu.results.export import Translations, checked_export
+from gguf_bleu.results.labels import pair_label
 from gguf_bleu.results.result import Interrupted, Result, Sentences, Stop
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import PickSettings, amounts
 
 _MOST_SENTENCES = 10_000
-
-
-def _with_data(settings: PickSettings) -> PickSettings:
-    if settings.data or settings.source is not None:
-        return settings
-    pair = Pair.parse(settings.pair) if settings.pair else DEFAULT_PAIR
-    return replace(settings, data=known.largest_for(pair))
 
 
 def _space(settings: PickSettings, preflight: Preflight) -> Space | None:
@@ -43,7 +36,7 @@ def _space(settings: PickSettings, preflight: Preflight) -> Space | None:
     return Space(sum(map(placement.room, preflight.machine.devices)), settings.context)
 
 
-def _shuffled(whole: Design, settings: PickSettings) -> tuple[Design, list[int]]:
+def _shuffled(whole: Design, settings: PickSettings, most: int) -> tuple[Design, list[int]]:
     """With each of its sentences' places in the whole set."""
     if len(whole.recipes) > 1:
         raise InputError(
@@ -51,7 +44,7 @@ def _shuffled(whole: Design, settings: PickSettings) -> tuple[Design, list[int]]
         )
     order = list(range(whole.profile.count))
     random.Random(settings.seed).shuffle(order)
-    order = order[: settings.limit or _MOST_SENTENCES]
+    order = order[: min(most, settings.limit or _MOST_SENTENCES)]
     test_set = whole.test_set.select(order)
     notes = (*test_set.notes, *limit_notes(test_set.name, settings.limit, len(order)))
     # Plans are made for a look at a time, so that they translate no more than that needs.
@@ -79,45 +72,54 @@ def _going_on(result: Result, settings: PickSettings, available: int) -> Result:
     return replace(result, search=replace(end, command=_command(settings)))
 
 
-def _in_set_order(result: Result, order: list[int], count: int) -> Translations:
+def _in_set_order(result: Result, wholes: list[Design], orders: list[list[int]]) -> Translations:
     translations = {}
-    for run in result.runs:
-        by_place = dict(zip(order, run.translations, strict=False))
-        translations[run.label] = [by_place.get(n) for n in range(count)]
+    for own, whole, order in zip(result.by_pair, wholes, orders, strict=True):
+        for run in own.runs:
+            by_place = dict(zip(order, run.translations, strict=False))
+            lines = [by_place.get(n) for n in range(whole.profile.count)]
+            translations[pair_label(run.label, whole.test_set, len(wholes))] = whole.test_set, lines
     return translations
 
 
 def run(asked: PickSettings) -> Result:
     budget = Budget(amounts.seconds(asked.time), asked.on_event)
-    settings = replace(_with_data(asked), on_event=budget.listen)
+    settings = replace(asked, on_event=budget.listen)
     preflight = Preflight(settings)
     space = _space(settings, preflight)
-    whole = design(replace(settings, limit=None))
-    shuffled, order = _shuffled(whole, settings)
-    lineup = Lineup.of(settings, whole.weights)
-    inputs = whole.inputs_with(lineup.sources)
-    export = checked_export(settings, [str(source.level) for source in lineup.sources], inputs)
-    storage.sweep(whole.weights.models)
+    wholes = designs(replace(settings, limit=None), with_largest_set)
+    available = min(whole.profile.count for whole in wholes)
+    drawn = [_shuffled(whole, settings, available) for whole in wholes]
+    shuffled, orders = [own for own, _ in drawn], [order for _, order in drawn]
+    sentences = [Sentences.of(own.test_set) for own in shuffled]
+    scorings = Scoring.of_each(settings, sentences)
+    lineup = Lineup.of(settings, wholes[0].weights)
+    inputs = [path for whole in wholes for path in whole.inputs_with(lineup.sources)]
+    labels = [
+        pair_label(str(source.level), whole.test_set, len(wholes))
+        for source, whole in product(lineup.sources, wholes)
+    ]
+    export = checked_export(settings, labels, inputs)
+    storage.sweep(wholes[0].weights.models)
     preflight.warn_of_idle_gpu()
 
-    scoring = Scoring.of(settings, sentences := Sentences.of(shuffled.test_set))
     stopped_by: Stop | None = None
     interruption = None
-    with Bench(preflight, budget, scoring.bleu, settings.context) as bench:
-        contest = Contest(shuffled, lineup, bench, scoring, space)
+    with Bench(preflight, budget, scorings, settings.context) as bench:
+        contest = Contest(shuffled, lineup, bench, space)
         if settings.dry_run:
-            return Result(sentences, previews=contest.previews())
+            return Result(sentences[0], previews=contest.previews())
+        scorings[0].deciding.prepare()
         try:
             contest.hold()
         except OutOfTimeError:
             stopped_by = "time"
         except KeyboardInterrupt as stop:
             stopped_by, interruption = "interrupt", stop
-        result = outcome.result(contest, stopped_by, len(order) < whole.profile.count)
-    result = replace(_going_on(result, asked, whole.profile.count), inputs=inputs)
-    if export and result.runs:
-        translations = _in_set_order(result, order, whole.profile.count)
-        export.write(whole.test_set, translations, settings.on_event)
+        result = outcome.result(contest, stopped_by, len(orders[0]) < available)
+    result = replace(_going_on(result, asked, available), inputs=inputs)
+    if export and result.by_pair:
+        export.write(_in_set_order(result, wholes, orders), settings.on_event)
     if interruption:
         raise Interrupted(result) from interruption
     return result

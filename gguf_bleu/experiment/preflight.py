@@ -14,6 +14,7 @@ from gguf_bleu.errors import AllocationError
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import environment, plans
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.experiment.runner import Runner
 from gguf_bleu.results.result import Preview
@@ -55,8 +56,8 @@ class Preflight:
 
     def preview(self, cell: Cell, label: str) -> Preview:
         if job := self.ready(cell):
-            with Runner(job) as runner:
-                layout, planned = job.layout, runner.preview().describe()
+            with Loader() as loader:
+                layout, planned = job.layout, Runner(job, loader).preview().describe()
         else:
             # Only its file tells how an unknown model is prompted.
             needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")

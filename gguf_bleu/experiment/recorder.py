@@ -1,6 +1,6 @@
 """Advancing a job's stored run: from the store, from a relative, or through a runner."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -13,11 +13,12 @@ from gguf_bleu import storage
 from gguf_bleu.engine.work import Usage
 from gguf_bleu.events import Note, Stage, Translating
 from gguf_bleu.experiment.job import Job
-from gguf_bleu.experiment.runner import Runner
+from gguf_bleu.experiment.loader import Loader
+from gguf_bleu.experiment.runner import Baseline, Runner
 from gguf_bleu.runs import series, store
 from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import Look, Translation
+from gguf_bleu.runs.schema import Look, Record, SentenceLikelihood, Translation
 from gguf_bleu.scoring.metrics import Array
 from gguf_bleu.scoring.sacre import SacreMetric
 
@@ -38,11 +39,15 @@ class _RunningScore:
         return None if self.sums is None else self.metric.score(self.sums)
 
 
+def _is_repeat(record: Record, run: Run) -> bool:
+    return isinstance(record, SentenceLikelihood) and record.n in run.likelihoods
+
+
 class Recorder:
     """It takes the run's lock, and starts a runner, only once there is work to do."""
 
-    def __init__(self, job: Job, fresh: bool = False) -> None:
-        self.job, self.emit, self.fresh = job, job.emit, fresh
+    def __init__(self, job: Job, loader: Loader, fresh: bool = False) -> None:
+        self.job, self.emit, self.loader, self.fresh = job, job.emit, loader, fresh
         self._finished = None if fresh else store.finished(job.run_id)
         self._held = ExitStack()
         self._is_resumed = False
@@ -50,10 +55,9 @@ class Recorder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind:  # its worker may be in the middle of a task
+            self.loader.unload()
         self._held.close()
 
     @property
@@ -83,13 +87,22 @@ class Recorder:
             self._finished = None
             self._journal.add([look])
 
-    def measure(self) -> None:
-        if len(self.run.likelihoods) == self.run.count:
+    def unmeasured(self, baseline: Baseline | None) -> set[int]:
+        run = self.run
+        if baseline and baseline.series != run.series:
+            return set(range(run.count)) - run.divergences.get(baseline.series, {}).keys()
+        return set(range(run.count)) - run.likelihoods.keys()
+
+    def measure(self, baseline: Baseline | None, also: Set[int] = frozenset()) -> None:
+        """`also` are sentences to measure again, as a baseline whose sketches are gone."""
+        if not (self.unmeasured(baseline) or also):
             return
         self._finished = None
         journal, label = self._journal, self.job.cell.source.label
-        for update in self._runner.measure(journal.run.count, journal.run.likelihoods.keys()):
-            journal.add(update.records)
+        run = journal.run
+        done = set(range(run.count)) - self.unmeasured(baseline) - also
+        for update in self._runner.measure(run.count, done, baseline):
+            journal.add([own for own in update.records if not _is_repeat(own, run)])
             if update.progress:
                 self.emit(Stage("likelihood", label, update.progress.fraction))
 
@@ -108,7 +121,7 @@ class Recorder:
     @cached_property
     def _runner(self) -> Runner:
         run = self._journal.run
-        return self._held.enter_context(Runner(self.job, run.placements[-1] if run.rows else None))
+        return Runner(self.job, self.loader, run.placements[-1] if run.rows else None)
 
     def _translate(self, count: int, so_far: _RunningScore) -> None:
         journal, run, usage = self._journal, self._journal.run, Usage()

@@ -3,23 +3,32 @@
 It gives records, and knows nothing of where they are stored.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from gguf_bleu import forecast, prompts
 from gguf_bleu.engine import driver_check, tasks
 from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.divergence import Sketches
 from gguf_bleu.engine.placement import SizedPlan
-from gguf_bleu.engine.work import Block, Completion, Lengths, Outcome, Progress
+from gguf_bleu.engine.work import Block, Completion, Lengths, Likelihood, Outcome, Progress
 from gguf_bleu.errors import AllocationError
-from gguf_bleu.events import Note, Stage
+from gguf_bleu.events import Note
 from gguf_bleu.experiment import environment
 from gguf_bleu.experiment.blocks import Blocks, spans
 from gguf_bleu.experiment.job import Job
+from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.placer import Placer
-from gguf_bleu.runs.schema import Placement, Record, SentenceLikelihood, Translation
+from gguf_bleu.runs.run import series_of
+from gguf_bleu.runs.schema import (
+    Placement,
+    Record,
+    SentenceDivergence,
+    SentenceLikelihood,
+    Translation,
+)
 from gguf_bleu.text import roughly
 
 
@@ -33,23 +42,32 @@ class Update:
     expected_seconds: float = 0.0
 
 
-class Runner:
-    _sized: SizedPlan | None
+@dataclass(frozen=True)
+class Baseline:
+    """The run that divergences are measured against."""
 
-    def __init__(self, job: Job, placement: Placement | None = None) -> None:
+    series: str
+    sketches: Sketches
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(series_of(job.spec), Sketches(job.run_id))
+
+
+class Runner:
+    def __init__(self, job: Job, loader: Loader, placement: Placement | None = None) -> None:
         """`placement` is the one under which the run's last rows were made."""
         self.job, self.emit, self._placement = job, job.emit, placement
-        self._start_worker()
+        self._loader, self.blocks = loader, Blocks(job, loader)
+        self._sized: SizedPlan | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._worker.close()
+    @property
+    def _worker(self) -> Worker:
+        return self._loader.worker(self.job)
 
     @property
     def sized(self) -> SizedPlan:
-        self._sized = self._sized or self._placer.plan(self._worker)
+        self._sized = self._sized or self._placer.plan(self._loader)
         return self._sized
 
     def preview(self) -> SizedPlan:
@@ -61,9 +79,9 @@ class Runner:
         """The blocks that hold the first `count` sentences."""
         return self._retried(self._translate, count, set(done))
 
-    def measure(self, count: int, done: Set[int]) -> Iterator[Update]:
+    def measure(self, count: int, done: Set[int], baseline: Baseline | None) -> Iterator[Update]:
         """The likelihoods of the references, in those same blocks."""
-        return self._retried(self._measure, count, set(done))
+        return self._retried(partial(self._measure, baseline), count, set(done))
 
     def _retried(
         self, work: Callable[[int, set[int]], Iterator[Update]], count: int, done: set[int]
@@ -96,37 +114,41 @@ class Runner:
         if not is_resumed:
             forecast.learn_run(self.sized.backend, typical_seconds, progress.usage.seconds)
 
-    def _measure(self, count: int, done: set[int]) -> Iterator[Update]:
+    def _measure(self, baseline: Baseline | None, count: int, done: set[int]) -> Iterator[Update]:
+        is_baseline = baseline is not None and baseline.series == series_of(self.job.spec)
+
+        def records(measured: Iterable[Likelihood]) -> Iterator[Record]:
+            for own in measured:
+                yield SentenceLikelihood(own.index, own.nll, own.target, own.top)
+                if baseline and not is_baseline:
+                    yield SentenceDivergence(own.index, baseline.series, own.kl)
+
         blocks = self._open_blocks(Blocks.to_measure, count, done)
         with_tokens = {n for block in blocks for n in block.requests}
-        left = {n for span in self._spans(count) for n in span} - done
-        yield Update([SentenceLikelihood(n, 0.0, [], []) for n in sorted(left - with_tokens)])
-        done |= left - with_tokens
+        without = {n for span in self._spans(count) for n in span} - done - with_tokens
+        yield Update(list(records(Likelihood(n, 0.0, [], [], []) for n in sorted(without))))
+        done |= without
         if not blocks:
             return
         self._check_drivers()
         self._announce("Measuring the likelihood", self._typical_seconds(blocks, done))
         self._load()
-        for progress in self._worker.stream(tasks.measure, blocks, done):
+        sketches = baseline.sketches if baseline else None
+        for progress in self._worker.stream(tasks.measure, blocks, done, sketches, is_baseline):
             new = [own for own in progress.finished if own.index not in done]
             done.update(own.index for own in new)
-            records = [SentenceLikelihood(own.index, own.nll, own.target, own.top) for own in new]
-            yield Update(records, _overall(progress, blocks))
-
-    def _start_worker(self) -> None:
-        self._worker = Worker(self.emit, self.job.verbose)
-        self.blocks = Blocks(self.job, self._worker)
-        self._sized = None
-        self._is_loaded = False
+            yield Update(list(records(new)), _overall(progress, blocks))
 
     def _restart_worker(self) -> None:
-        self._worker.close()
-        self._start_worker()
+        self._loader.unload()
+        self._sized = None
 
     @cached_property
     def _placer(self) -> Placer:
         stored = self._placement.plan if self._placement else None
-        return Placer(self.job, self._worker.machine(), self.blocks.planned_lengths(), stored)
+        return Placer(
+            self.job, self._loader.machine(self.job), self.blocks.planned_lengths(), stored
+        )
 
     def _spans(self, count: int) -> list[range]:
         every = spans(self.job.cell.count, self.sized.plan.block)
@@ -152,18 +174,15 @@ class Runner:
             driver_check.require(self._worker, device, types, self.emit, kind)
 
     def _load(self) -> None:
-        if self._is_loaded:
-            return
         job, sized = self.job, self.sized
+        if (setup := job.setup(sized)) == self._loader.setup:
+            return
         self.emit(Note(f"Plan: {sized.describe()}"))
         if sized.is_tight:
             self.emit(
                 Note("That is more memory than is free now. Close other programs if it is slow.")
             )
-        setup = job.setup(sized)
-        self.emit(Stage("load", setup.model.name))
-        self._worker.call(tasks.load, setup)
-        self._is_loaded = True
+        self._loader.load(job, setup)
 
     def _new_placements(self, after: int) -> list[Placement]:
         sized, last = self.sized, self._placement

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.bounds import Losses
 from gguf_bleu.scoring.looks import Looks, threshold
-from gguf_bleu.scoring.verdict import Candidate, Finding
+from gguf_bleu.scoring.verdict import Candidate, Finding, Showing
 
 _START_SHARE = 0.6
 _FALL = 0.4  # of a level's share against its neighbour's, away from the start
@@ -62,11 +62,11 @@ class Search:
         self._risks: dict[str, float] = {}
         self._failed: set[str] = set()
 
-    def record(self, level: str, size: int, losses: Losses) -> None:
-        self.candidates[level] = Candidate(level, size, losses, self.shares[level], self.looks)
+    def record(self, level: str, size: int, showings: Sequence[Showing]) -> None:
+        self.candidates[level] = Candidate(level, size, showings, self.shares[level], self.looks)
         tried = [self.candidates[own] for own in self.levels if own in self.candidates]
-        for finding, risk in verdict.judge(tried, self.margin):
-            self.findings[finding.candidate], self._risks[finding.candidate] = finding, risk
+        for own, judged in zip(tried, verdict.judge(tried, self.margin), strict=True):
+            self.findings[own.id], self._risks[own.id] = judged.worst, judged.risk
 
     def drop(self, level: str) -> None:
         """It cannot be run."""
@@ -79,7 +79,7 @@ class Search:
         ]
         for level in (*first_looks, *self._contenders()):
             if level not in self._failed:
-                seen = self.candidates[level].losses.sentences if level in self.candidates else 0
+                seen = self.candidates[level].sentences if level in self.candidates else 0
                 return Step(level, next(count for count in self.looks if count > seen))
         return None
 
@@ -106,12 +106,13 @@ class Search:
         if level not in self.candidates:
             has_likely_answer = any(own.loss < self.margin for own in self.findings.values())
             return not (self.seeks_smallest and has_likely_answer) or self._could_be_shown(level)
-        losses, finding = self.candidates[level].losses, self.findings[level]
-        if finding.outcome != "undecided" or losses.sentences == self.looks[-1]:
+        candidate, finding = self.candidates[level], self.findings[level]
+        if finding.outcome != "undecided" or candidate.sentences == self.looks[-1]:
             return False
         # With nothing shown, the likely answer's bound is what there is to give.
         is_likely = finding.loss < self.margin and not self._shown()
-        return is_likely or not self._is_hopeless(losses, self._risks[level])
+        hopeless = (self._is_hopeless(own.losses, self._risks[level]) for own in candidate.showings)
+        return is_likely or not any(hopeless)
 
     def _is_hopeless(self, losses: Losses, risk: float) -> bool:
         """All the sentences that are left would hardly bring it within the margin."""
@@ -123,4 +124,5 @@ class Search:
         tried = next(iter(self.candidates.values()))
         is_larger = self.levels.index(level) < self.levels.index(self.start)
         risk = verdict.RISK * (self.shares[level] if is_larger else 1)
-        return tried.losses.one_ruin(self.looks[-1]) * -math.log(risk) < self.margin
+        one_ruin = max(own.losses.one_ruin(self.looks[-1]) for own in tried.showings)
+        return one_ruin * -math.log(risk) < self.margin

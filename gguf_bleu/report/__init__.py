@@ -37,7 +37,7 @@ def write(report: _Report) -> None:
     from gguf_bleu.report import markdown, page
 
     result, path = report.result, as_path(report.path)
-    if not result.runs:
+    if not result.by_pair:
         raise InputError(
             "This result has no runs to report.\nLeave out dry_run, or allow more time."
         )

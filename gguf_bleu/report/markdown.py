@@ -24,6 +24,9 @@ def render(result: Result) -> str:
         *map(_text, wording.answer(result)),
         "\n".join(lines),
         *(_text(remark) for remark in remarks if remark),
-        "\n".join(f"- **{name}:** {_text(text)}" for name, text in wording.facts(result)),
+        *(
+            "\n".join(f"- **{name}:** {_text(text)}" for name, text in wording.facts(own))
+            for own in result.by_pair
+        ),
     ]
     return "\n\n".join(blocks) + "\n"

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gguf_bleu.results.result import Result, Scored, Untried
 from gguf_bleu.results.standing import bound, figure
+from gguf_bleu.scoring.assessment import Interval
 from gguf_bleu.text import printable, size
 
 Maker = Callable[[Scored], str]
 GAP = 2
 _USUAL_WIDTH = 80
+_ASKED, _EXTRA = 4, 5
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,40 @@ class Column:
     """Where space is short, the columns with the lowest ranks stay in front."""
 
     @property
+    def is_extra(self) -> bool:
+        """It can be left out, for it neither decides nor was asked for."""
+        return self.rank >= _EXTRA
+
+    @property
     def width(self) -> int:
         return max(map(len, [self.title, *self.cells]))
 
 
 def rows(result: Result) -> list[Scored | Untried]:
     """A search's are by size, with the levels that it has no figures for."""
+    runs = result.by_pair[0].runs
     if not result.search:
-        return list(result.runs)
-    every: list[Scored | Untried] = [*result.runs, *result.search.untried]
+        return list(runs)
+    every: list[Scored | Untried] = [*runs, *result.search.untried]
     return sorted(every, key=lambda row: -(row.size or 0))
+
+
+def name_in_verdict(result: Result, run: Scored) -> str:
+    return run.label if result.pairs else run.id
 
 
 def chosen_row(result: Result) -> int | None:
     recommended = result.verdict.recommended if result.verdict else None
-    ids = [row.id if isinstance(row, Scored) else "" for row in rows(result)]
-    return ids.index(recommended) if recommended else None
+    names = [name_in_verdict(result, r) if isinstance(r, Scored) else "" for r in rows(result)]
+    return names.index(recommended) if recommended else None
 
 
 def _field(name: str, form: Callable[[Any], str]) -> Maker:
     return lambda run: "" if (value := getattr(run, name)) is None else form(value)
+
+
+_KL_FORM = ".3g"
+_KL = _field("kl", lambda kl: f"{kl.mean:{_KL_FORM}}")
 
 
 def _of_finding(result: Result, name: str, form: Callable[[float, float], str]) -> Maker:
@@ -52,50 +69,113 @@ def _speed(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1}f} t/s"
 
 
+def _column(
+    result: Result,
+    title: str,
+    rank: int,
+    make: Maker,
+    otherwise: Callable[[Untried], str] = lambda _: "",
+) -> Column:
+    cells = [make(row) if isinstance(row, Scored) else otherwise(row) for row in rows(result)]
+    return Column(title, cells, rank)
+
+
+def _names(result: Result, title: str) -> list[Column]:
+    return [
+        _column(result, title, 0, lambda run: printable(run.label), lambda level: level.label),
+        _column(result, "Size", 3, _field("size", size), lambda level: size(level.size)),
+    ]
+
+
+def _remarks(result: Result, broken: Callable[[Scored], int]) -> Column:
+    def remark(run: Scored) -> str:
+        verdict, name = result.verdict, name_in_verdict(result, run)
+        if verdict and name == verdict.recommended:
+            return "<- safe" if verdict.likely else "<- use this"
+        if verdict and name == verdict.likely:
+            return "<- likely"
+        return f"{broken(run):,} broken" if broken(run) else ""
+
+    return _column(result, "", 0, remark, lambda level: level.reason)
+
+
 def _of_search(result: Result) -> list[Column]:
-    baseline = result.runs[0]
+    baseline, column = result.runs[0], partial(_column, result)
 
     def quality(run: Scored) -> str:
         """Scores on different sentences would not compare."""
-        loss = found.loss if (found := result.finding(run)) else 0
-        return f"{max(0, baseline.scores[result.metric].score - loss):.1f}"
-
-    def remark(run: Scored) -> str:
-        if result.verdict and run.id == result.verdict.recommended:
-            return "<- safe" if result.verdict.likely else "<- use this"
-        if result.verdict and run.id == result.verdict.likely:
-            return "<- likely"
-        return f"{run.broken:,} broken" if run.broken else ""
-
-    def column(
-        title: str, make: Maker, otherwise: Callable[[Untried], str] = lambda _: ""
-    ) -> Column:
-        cells = [make(row) if isinstance(row, Scored) else otherwise(row) for row in rows(result)]
-        return Column(title, cells, rank=1 if title == "Speed" else 0)
+        score = baseline.scores[result.metric].score
+        left = score - (found.loss if (found := result.finding(run)) else 0)
+        return f"{max(0, left) if score >= 0 else left:.{result.decimals}f}"
 
     made = [
-        column("Level", lambda run: run.label, lambda level: level.label),
-        column("Size", _field("size", size), lambda level: size(level.size)),
-        column(f"Quality ({result.titles[result.metric]})", quality),
-        column("Loss", _of_finding(result, "loss", figure)),
-        column("At most", _of_finding(result, "at_most", bound)),
-        column("Sentences", _field("n", "{:,}".format)),
-        column("Speed", _field("chat_tokens_per_second", _speed)),
-        column("", remark, lambda level: level.reason),
+        *_names(result, "Level"),
+        column(f"Quality ({result.titles[result.metric]})", 0, quality),
+        column("Loss", 0, _of_finding(result, "loss", figure)),
+        column("At most", 0, _of_finding(result, "at_most", bound)),
+        column("Sentences", 0, _field("n", "{:,}".format)),
+        column("Speed", _ASKED, _field("chat_tokens_per_second", _speed)),
+        _remarks(result, lambda run: run.broken),
     ]
-    if sum(column.width + GAP for column in made) - GAP > _USUAL_WIDTH:
-        made[2] = column(result.titles[result.metric], quality)
+    if sum(own.width + GAP for own in made) - GAP > _USUAL_WIDTH:
+        made[2] = column(result.titles[result.metric], 0, quality)
     return made
 
 
-def columns(result: Result) -> list[Column]:
-    """Those that at least one run has a value for. The first names the runs."""
-    if result.search:
-        return [column for column in _of_search(result) if any(column.cells)]
+def _of_pairs(result: Result) -> list[Column]:
+    """Levels by language. The rows are the first pair's runs, and stand for their namesakes."""
+    column = partial(_column, result)
 
+    def in_pair(pair: Result, make: Maker) -> Maker:
+        by_label = {run.label: run for run in pair.runs}
+        return lambda run: make(by_label[run.label])
+
+    def standing(pair: Result, run: Scored) -> str:
+        if not (pair.verdict and (found := pair.finding(run))):
+            return f"{run.scores[pair.metric].score:.{pair.decimals}f} {pair.titles[pair.metric]}"
+        margin, mark = pair.verdict.margin, "" if found.outcome == "within" else "! "
+        return f"{mark}{figure(found.loss, margin)} ({bound(found.at_most, margin)})"
+
+    def broken(run: Scored) -> int:
+        return sum(r.broken for pair in result.pairs for r in pair.runs if r.label == run.label)
+
+    made = _names(result, "Level" if result.search else "Run")
+    for pair in result.pairs:
+        made.append(column(str(pair.test_set.pair), 1, in_pair(pair, partial(standing, pair))))
+    for pair in result.pairs:
+        made.append(column(f"KL {pair.test_set.pair}", _ASKED, in_pair(pair, _KL)))
+    if result.search:
+        made.append(column("Sentences", _EXTRA, _field("n", "{:,}".format)))
+        made.append(column("Speed", _EXTRA, _field("chat_tokens_per_second", _speed)))
+    return [*made, _remarks(result, broken)]
+
+
+def _ranged(value: float, ci: Interval | None, form: str) -> str:
+    return f"{value:{form}}" + (f" [{ci[0]:{form}}, {ci[1]:{form}}]" if ci else "")
+
+
+def _of_likelihood(result: Result) -> list[tuple[str, Maker]]:
+    def perplexity(run: Scored) -> str:
+        return _ranged(run.perplexity, run.perplexity_ci, ".4g") if run.perplexity else ""
+
+    def top_token(run: Scored) -> str:
+        if run is result.runs[0] or run.top_token_agreement is None:
+            return ""
+        return _ranged(run.top_token_agreement, run.top_token_agreement_ci, ".1%")
+
+    return [
+        ("KL [95%]", _field("kl", lambda kl: _ranged(kl.mean, kl.ci, _KL_FORM))),
+        ("KL median", _field("kl", lambda kl: f"{kl.median:{_KL_FORM}}")),
+        ("KL 99%", _field("kl", lambda kl: f"{kl.p99:{_KL_FORM}}")),
+        ("Perplexity", perplexity),
+        ("Top token", top_token),
+    ]
+
+
+def _of_comparison(result: Result) -> list[Column]:
     def with_interval(run: Scored) -> str:
         score = run.scores[result.metric]
-        return f"{score.score:.1f} [{score.ci[0]:.1f}, {score.ci[1]:.1f}]"
+        return _ranged(score.score, score.ci, f".{result.decimals}f")
 
     def p_value(run: Scored) -> str:
         if not (comparison := result.against_baseline(run)):
@@ -108,24 +188,28 @@ def columns(result: Result) -> list[Column]:
     def only_if(condition: bool, make: Maker) -> Maker:
         return make if condition else lambda run: ""
 
-    several, uneven = len(result.runs) > 1, len({run.n for run in result.runs}) > 1
+    column, runs = partial(_column, result), result.runs
+    several, uneven = len(runs) > 1, len({run.n for run in runs}) > 1
     others = {name: title for name, title in result.titles.items() if name != result.metric}
-    makers: list[tuple[str, int, Maker]] = [
-        ("Run" if result.runs[0].model else "File", 0, lambda run: printable(run.label)),
-        ("Size", 3, _field("size", size)),
-        ("Bits", 9, _field("bits", "{:.2f}".format)),
-        (f"{result.titles[result.metric]} [95%]", 1, with_interval),
-        ("Loss", 2, _of_finding(result, "loss", figure)),
-        ("At most", 2, _of_finding(result, "at_most", bound)),
-        ("Sentences", 2, only_if(uneven, _field("n", "{:,}".format))),
-        ("p", 4, p_value),
-        *((title, 5, metric(name)) for name, title in others.items()),
-        ("Same", 7, only_if(several, _field("identical", "{:.0%}".format))),
-        ("Perplexity", 10, _field("perplexity", "{:.4g}".format)),
-        ("Top token", 11, only_if(several, _field("top_token_agreement", "{:.1%}".format))),
-        ("Tokens/s", 12, _field("tokens_per_second", "{:,.0f}".format)),
-        ("Peak RAM", 13, _field("peak_memory", size)),
-        ("GPU memory", 14, _field("device_memory", size)),
+    return [
+        *_names(result, "Run" if runs[0].model else "File"),
+        column("Bits", 9, _field("bits", "{:.2f}".format)),
+        column(f"{result.titles[result.metric]} [95%]", 1, with_interval),
+        column("Loss", 2, _of_finding(result, "loss", figure)),
+        column("At most", 2, _of_finding(result, "at_most", bound)),
+        column("Sentences", 2, only_if(uneven, _field("n", "{:,}".format))),
+        column("Broken", 3, only_if(any(r.broken for r in runs), _field("broken", "{:,}".format))),
+        column("p", _EXTRA, p_value),
+        *(column(t, _ASKED if t == "TER" else _EXTRA, metric(n)) for n, t in others.items()),
+        column("Same", 7, only_if(several, _field("identical", "{:.0%}".format))),
+        *(column(title, _ASKED, make) for title, make in _of_likelihood(result)),
+        column("Tokens/s", 12, _field("tokens_per_second", "{:,.0f}".format)),
+        column("Peak RAM", 13, _field("peak_memory", size)),
+        column("GPU memory", 14, _field("device_memory", size)),
     ]
-    made = (Column(title, list(map(make, result.runs)), rank) for title, rank, make in makers)
-    return [column for column in made if any(column.cells)]
+
+
+def columns(result: Result) -> list[Column]:
+    """Those that at least one run has a value for. The first names the runs."""
+    make = _of_pairs if result.pairs else _of_search if result.search else _of_comparison
+    return [column for column in make(result) if any(column.cells)]

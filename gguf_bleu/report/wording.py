@@ -1,6 +1,7 @@
 """The sentences around a result's numbers."""
 
 from gguf_bleu.results.result import Result, Scored
+from gguf_bleu.scoring.checks import CHECKS
 from gguf_bleu.text import counted, listed
 
 _REFERENCES = {
@@ -12,35 +13,68 @@ _REFERENCES = {
 
 
 def title(result: Result) -> str:
-    models = dict.fromkeys(run.model for run in result.runs if run.model)
+    models = dict.fromkeys(run.model for run in result.by_pair[0].runs if run.model)
     return f"{listed(models, 4) or 'Translations'} on {result.test_set.name}"
 
 
 def answer(result: Result) -> list[str]:
     if result.verdict:
         return result.verdict.lines
+    if result.pairs:
+        return [f"{own.test_set.pair}, {answer(own)[0]}" for own in result.pairs]
     run = result.runs[0]
     score, unit = run.scores[result.metric], result.titles[result.metric]
-    low, high = score.ci
-    return [f"{run.label}: {unit} {score.score:.1f} (95%: {low:.1f} to {high:.1f}), {run.reading}."]
+    value, low, high = (f"{own:.{result.decimals}f}" for own in (score.score, *score.ci))
+    reading = f", {run.reading}" if result.metric == "bleu" else ""
+    return [f"{run.label}: {unit} {value} (95%: {low} to {high}){reading}."]
 
 
 def legend(result: Result) -> str | None:
-    if (count := len(result.runs) - 1) < 1:
+    if (count := len(result.by_pair[0].runs) - 1) < 1:
         return None
+    if result.pairs:
+        return (
+            "Each pair has the baseline's score, and the others' loss (and the most that it is). "
+            "! marks a level that is not shown to hold there."
+        )
     if result.search:
         return (
             "Quality is the baseline's score less the loss, and higher is better. Speed is that of one "
-            "person chatting here. Broken: empty, or cut at the token limit."
+            "person chatting here. Broken outputs fail a check."
         )
     corrected = f", corrected for {count} comparisons" if count > 1 else ""
-    return (
-        f"At most: the loss at 95%, allowing for a rare failure{corrected}. "
-        "Same: translations identical to the baseline's."
-    )
+    return f"At most: the loss at 95%, allowing for a rare failure{corrected}."
+
+
+def _faults(run: Scored) -> str:
+    found = ((CHECKS[name].title, own.count) for name, own in run.checks.items() if name in CHECKS)
+    return ", ".join(f"{count:,} {title}" for title, count in found if count) or "none"
+
+
+def broken(result: Result) -> str | None:
+    """What the checks have found, if anything."""
+    if not any(run.broken for run in result.runs):
+        return None
+    return _by_run(result, list(map(_faults, result.runs)))
+
+
+def references(result: Result) -> str:
+    test_set = result.test_set
+    sets = f"{len(test_set.references)} sets, " if len(test_set.references) > 1 else ""
+    return sets + _REFERENCES[test_set.kind]
+
+
+def published(result: Result) -> list[tuple[str, str]]:
+    figures = {run.model: run.published for run in result.runs if run.published}
+    return [
+        ("Published", f"{model}: BLEU {figure.bleu} with {figure.weights} weights (Geronimo, 2023)")
+        for model, figure in figures.items()
+    ]
 
 
 def sentences(result: Result) -> str:
+    if result.pairs:
+        return "; ".join(map(sentences, result.pairs))
     test_set = result.test_set
     held_out = f" after the first {test_set.held_out}" if test_set.held_out else ""
     scored = counted(result.runs[0].n, "sentence") + (
@@ -84,23 +118,16 @@ def _by_run(result: Result, texts: list[str]) -> str:
 
 def facts(result: Result) -> list[tuple[str, str]]:
     """What was scored and how, for whoever wants to reproduce it."""
-    test_set, runs = result.test_set, result.runs
-    sets = f"{len(test_set.references)} sets, " if len(test_set.references) > 1 else ""
-    outputs = [
-        f"{r.empty:,} empty"
-        + ("" if r.cut is None else f", {r.cut:,} hit the token limit")
-        + ("" if r.unwrapped is None else f", {r.unwrapped:,} unwrapped from other text")
-        for r in runs
-    ]
+    runs = result.runs
     found = [
-        ("Published", f"{model}: BLEU {figure.bleu} with {figure.weights} weights (Geronimo, 2023)")
-        for model, figure in {run.model: run.published for run in runs if run.published}.items()
-    ]
-    found += [
+        *published(result),
         ("Test set", sentences(result)),
-        ("References", sets + _REFERENCES[test_set.kind]),
-        ("Outputs", _by_run(result, outputs)),
+        ("References", references(result)),
+        ("Broken", broken(result) or "none"),
     ]
+    if any(run.unwrapped is not None for run in runs):
+        counts = [f"{run.unwrapped or 0:,} taken out of other text" for run in runs]
+        found.append(("Unwrapped", _by_run(result, counts)))
     if len(runs) > 1:
         found.append(("Reading", f"{runs[0].label}: {runs[0].reading}"))
     if runs[0].model:

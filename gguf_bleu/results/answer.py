@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from gguf_bleu.errors import InputError
 from gguf_bleu.results.result import Stop, Verdict
-from gguf_bleu.results.standing import Rival, Standing
+from gguf_bleu.results.standing import Rival, Standing, breaking
 from gguf_bleu.text import size
 
 _STOPS = {"time": "The time ran out", "interrupt": "It was stopped"}
@@ -95,14 +95,23 @@ class Answer:
             return standing.verdict(lines, None)
         best = _best_fitting(standing.rivals)
         label, allowed = best.run.label, f"the {standing.margin:g} {standing.unit} that you allow"
+        fitting = f"the best that fits {space}, taking {size(space.needs[label])}"
+        change = f"Against {baseline.label} it {standing.change(best.finding)} (95% sure)."
+        if best.finding.breaks:
+            lines = [
+                f"No recommendation: {label} is {fitting}, but it {breaking(best)}.",
+                change,
+                "Consider more memory, or a smaller model.",
+            ]
+            return replace(standing.verdict([*lines, *self._unfinished()], None), likely=None)
         judgement = {
             "within": f"That is within {allowed}.",
             "beyond": f"That is more than {allowed}: consider more memory, or a smaller model.",
             "undecided": f"That may be more than {allowed}.",
         }
         lines = [
-            f"Use {label}: the best that fits {space}, taking {size(space.needs[label])}.",
-            f"Against {baseline.label} it {standing.change(best.finding)} (95% sure).",
+            f"Use {label}: {fitting}.",
+            change,
             judgement[best.finding.outcome],
             *self._unfinished(),
         ]

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.scoring import alignment
 from gguf_bleu.scoring.metrics import Corpus
-from gguf_bleu.text import evenly, listed
+from gguf_bleu.text import counted, evenly, listed
 
 _THINKING = re.compile(r"<think(ing)?>|\[THINK\]")
 _TOKENIZED = re.compile(r"\w [.,]( |$)|@@ |▁|&apos; ?\w|@-@")
+_COPIED = {"placeholder", "tag", "url"}
 _SAMPLE = 1000
 _TOKENIZED_SHARE = 0.4
 _REPEATED_SHARE = 0.02
@@ -37,6 +38,14 @@ def on_outputs(runs: Sequence[Scored]) -> Iterator[str]:
     for run, kind in judged:
         if kind and run.prompt is not None and (run.model, run.prompt, run.shots) not in answered:
             yield f"Most outputs of {run.label} are {kind}. Try --prompt {other_prompt(run.prompt)}."
+
+    baseline = runs[0]
+    copied = sum(not _COPIED.isdisjoint(checks) for checks in baseline.failed.values())
+    if copied and (baseline.sampling or {}).get("repeat_penalty", 1) > 1:
+        yield (
+            f"{baseline.label} breaks a placeholder, tag or URL in {counted(copied, 'output')}. "
+            "The penalty punishes copying them: try --preset greedy."
+        )
 
 
 def _is_tokenized(lines: Sequence[str]) -> bool:

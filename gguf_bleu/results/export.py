@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from gguf_bleu import outputs, storage
@@ -16,8 +17,8 @@ from gguf_bleu.settings import ExperimentSettings
 from gguf_bleu.text import listed, printable
 
 _TABLES = (".csv", ".tsv", ".jsonl")
-Translations = Mapping[str, Sequence[str | None]]
-"""Those of each cell, by its label. A search leaves some sentences out."""
+Translations = Mapping[str, tuple[TestSet, Sequence[str | None]]]
+"""Those of each cell with its test set, by its label. A search leaves some sentences out."""
 
 
 class Export:
@@ -41,25 +42,26 @@ class Export:
     def paths(self) -> list[Path]:
         return list(self._own.values()) or [self.path]
 
-    def _records(self, test_set: TestSet, cells: Translations) -> Iterator[dict[str, str]]:
-        references = test_set.references
-        names = ["reference", *(f"reference{n + 1}" for n in range(1, len(references)))]
-        for label, translations in cells.items():
+    def _records(self, cells: Translations) -> Iterator[dict[str, str]]:
+        count = max(len(test_set.references) for test_set, _ in cells.values())
+        names = ["reference", *(f"reference{n + 1}" for n in range(1, count))]
+        for label, (test_set, translations) in cells.items():
+            references = test_set.references
             for source, text, *own in zip(test_set.sources, translations, *references, strict=True):
                 if text is None:
                     continue
-                record = {"source": source, **dict(zip(names, own, strict=True))}
+                record = {"source": source, **dict(zip_longest(names, own, fillvalue=""))}
                 yield ({"run": label} if self.is_grid else {}) | record | {"translation": text}
 
-    def write(self, test_set: TestSet, cells: Translations, emit: Listener) -> None:
-        emit(Note(f"Wrote {listed(map(str, self._write_files(test_set, cells)))}"))
+    def write(self, cells: Translations, emit: Listener) -> None:
+        emit(Note(f"Wrote {listed(map(str, self._write_files(cells)))}"))
 
-    def _write_files(self, test_set: TestSet, cells: Translations) -> list[Path]:
+    def _write_files(self, cells: Translations) -> list[Path]:
         if self.ending in _TABLES:
-            storage.write(self.path, _table(list(self._records(test_set, cells)), self.ending))
+            storage.write(self.path, _table(list(self._records(cells)), self.ending))
             return [self.path]
         lines: dict[Path, list[str]] = {}
-        for label, translations in cells.items():
+        for label, (test_set, translations) in cells.items():
             lines.setdefault(self._own.get(label, self.path), []).extend(
                 with_gaps([text or "" for text in translations], test_set.gaps)
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gguf_bleu.data.testset import TestSet
 from gguf_bleu.runs.schema import RunInfo
 
 
@@ -14,6 +15,10 @@ def _aspects(info: RunInfo) -> dict[str, str]:
         "preset": info.preset,
         "prompt": info.prompt,
     }
+
+
+def pair_label(label: str, test_set: TestSet, pair_count: int) -> str:
+    return f"{label} {test_set.pair}" if pair_count > 1 else label
 
 
 def labels(infos: Sequence[RunInfo], spare: Sequence[str]) -> list[str]:

@@ -80,5 +80,5 @@ def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
         "placements": list(map(msgspec.structs.asdict, run.placements)),
         "spec": run.spec,
     }
-    result = of_runs.stored_result([run], _usual_scoring(run)) if run.scorable else None
+    result = of_runs.stored_result([[run]], [_usual_scoring(run)]) if run.scorable else None
     return result, msgspec.to_builtins(details)

@@ -1,6 +1,5 @@
 """The result of runs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,20 +8,19 @@ from msgspec import structs
 
 from gguf_bleu import prompts
 from gguf_bleu.engine.presets import PRESETS
-from gguf_bleu.results import run_caveats
+from gguf_bleu.results import likelihoods, run_caveats
 from gguf_bleu.results.labels import labels
 from gguf_bleu.results.result import Published, Result, Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.standing import Standing
-from gguf_bleu.results.summary import Procedure, summarize
+from gguf_bleu.results.summary import Procedure, conclude
+from gguf_bleu.results.weighing import Weighed, weigh
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import TotalLikelihood
 from gguf_bleu.scoring import looks
 from gguf_bleu.settings import ARTICLE_SHOTS, ARTICLE_TOKENS
 from gguf_bleu.weights import catalogue
 
 _ARTICLE_SENTENCES = 995
-_LARGEST_EXPONENT = 700
 
 
 def _published(run: Run) -> Published | None:
@@ -43,21 +41,9 @@ def _unwrapped(run: Run) -> int | None:
     return sum(prompts.translation(raw.encode()) != text for raw, text in rows) if rows else None
 
 
-def _perplexity(total: TotalLikelihood | None) -> float | None:
-    if not (total and total.tokens):
-        return None
-    return math.exp(min(total.nll / total.tokens, _LARGEST_EXPONENT))
-
-
-def _agreement(own: TotalLikelihood | None, base: TotalLikelihood | None) -> float | None:
-    if not (own and base and own.tokens and own.targets == base.targets):
-        return None
-    return sum(a == b for a, b in zip(own.top, base.top, strict=True)) / own.tokens
-
-
 def _scored(run: Run, run_id: str, label: str, baseline: Run) -> Scored:
-    cost, likelihood = run.cost, run.total_likelihood
-    return Scored(
+    cost = run.cost
+    scored = Scored(
         id=run_id,
         label=label,
         translations=run.translations,
@@ -72,16 +58,16 @@ def _scored(run: Run, run_id: str, label: str, baseline: Run) -> Scored:
         peak_memory=cost.host_memory or None,
         device_memory=cost.device_memory or None,
         backend=run.placements[-1].backend,
-        perplexity=_perplexity(likelihood),
-        top_token_agreement=_agreement(likelihood, baseline.total_likelihood),
         published=_published(run),
+        failed=dict.fromkeys(run.cut, ("cut",)),
     )
+    return likelihoods.added(scored, run, baseline)
 
 
-def _distinct(runs: Sequence[Run]) -> list[Run]:
-    """The first of each that is given twice. One id can have other rows, as after `--fresh`."""
-    keys = [(run.id, run.translations) for run in runs]
-    return [run for n, run in enumerate(runs) if keys[n] not in keys[:n]]
+def _distinct(pairs: Sequence[Sequence[Run]]) -> list[int]:
+    """The first place of each that is given twice. One id can have other rows, as after `--fresh`."""
+    keys = [[(run.id, run.translations) for run in runs] for runs in zip(*pairs, strict=True)]
+    return [n for n, key in enumerate(keys) if key not in keys[:n]]
 
 
 def _numbering(runs: Sequence[Run]) -> list[str]:
@@ -91,40 +77,71 @@ def _numbering(runs: Sequence[Run]) -> list[str]:
     return [f"#{count + 1}" if count else "" for count in earlier]
 
 
+def _weighed(
+    runs: Sequence[Run], scoring: Scoring, names: Sequence[str], notes: list[str]
+) -> Weighed:
+    numbered = list(zip(runs, _numbering(runs), strict=True))
+    if any(number for _, number in numbered):
+        notes = [
+            *notes,
+            "Runs with one id and different translations are all shown, from #2 on numbered.",
+        ]
+    ids = [run.id + number for run, number in numbered]
+    systems = [_scored(*own, runs[0]) for own in zip(runs, ids, names, strict=True)]
+    sentences = replace(Sentences.of(runs[0].test_set), at_random=runs[0].look is not None)
+    weighed = weigh(systems, sentences, scoring)
+    notes = [
+        *runs[0].test_set.notes,
+        *notes,
+        *run_caveats.on_conditions(runs, names),
+        *run_caveats.on_runs(runs, names),
+        *weighed.result.notes,
+    ]
+    usual = run_caveats.conditions(runs[0])
+    unlike = [n for n, run in enumerate(runs) if run_caveats.conditions(run) != usual]
+    return replace(weighed, result=replace(weighed.result, notes=notes), unlike=unlike)
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    short_ids = [run.id[:6] + number for run, number in zip(runs, _numbering(runs), strict=True)]
+    return labels([run.info for run in runs], short_ids)
+
+
 def result(
-    given: Sequence[Run],
-    scoring: Scoring,
+    pairs: Sequence[Sequence[Run]],
+    scorings: Sequence[Scoring],
     names: Sequence[str] = (),
     procedure: Procedure | None = None,
 ) -> Result:
-    runs, notes = _distinct(given), []
-    if len(runs) < len(given):
-        names = ()
+    """`pairs` has a list of runs for each language pair, with the same models in the same order."""
+    procedure, notes = procedure or Procedure(), []
+    if len(kept := _distinct(pairs)) < len(pairs[0]):
+        pairs, names = [[runs[n] for n in kept] for runs in pairs], ()
+        procedure = replace(procedure, shares=())
         notes += [
             "Cells that come to the same run are shown once. A t5 or madlad prompt has no shots."
         ]
-    numbered = list(zip(runs, _numbering(runs), strict=True))
-    if any(number for _, number in numbered):
-        notes += ["Runs with one id and different translations are all shown, from #2 on numbered."]
-    ids = [run.id + number for run, number in numbered]
-    short_ids = [run.id[:6] + number for run, number in numbered]
-    names = names or labels([run.info for run in runs], short_ids)
-    systems = [_scored(*own, runs[0]) for own in zip(runs, ids, names, strict=True)]
-    usual = run_caveats.conditions(runs[0])
-    unlike = [i for i, run in zip(ids, runs, strict=True) if run_caveats.conditions(run) != usual]
-    sentences = replace(Sentences.of(runs[0].test_set), at_random=runs[0].look is not None)
-    summary = summarize(systems, sentences, scoring, unlike, procedure)
-    notes += [*run_caveats.on_conditions(runs, names), *run_caveats.on_runs(runs, names)]
-    return replace(summary, notes=notes + summary.notes)
+    names = names or _names(pairs[0])
+    try:
+        weighed = [_weighed(*own, names, notes) for own in zip(pairs, scorings, strict=True)]
+    finally:
+        scorings[0].deciding.release()
+    return conclude(weighed, procedure)
 
 
-def stored_result(runs: Sequence[Run], scoring: Scoring) -> Result:
+def stored_result(pairs: Sequence[Sequence[Run]], scorings: Sequence[Scoring]) -> Result:
     """Runs that a search has left are judged as it did, on the sentences that it saw."""
-    if not any(run.look for run in runs):
-        return result(runs, scoring)
-    shares = {run.id: run.look.share for run in runs[1:] if run.look and run.look.share}
-    is_one_search = len(shares) == len(runs) - 1 and sum(shares.values()) < 1.001
-    advise = partial(Standing.of_comparison, available=runs[0].count, is_search=True)
-    procedure = Procedure(looks.schedule(runs[0].count), shares if is_one_search else {}, advise)
-    seen = [run.first(min(run.scorable, runs[0].scorable)) for run in runs]
-    return result(seen, scoring, procedure=procedure if runs[1:] else None)
+    if not any(run.look for runs in pairs for run in runs):
+        return result(pairs, scorings)
+    baseline, *others = pairs[0]
+    shares = [run.look.share for run in others if run.look and run.look.share]
+    is_one_search = len(shares) == len(others) and sum(shares) < 1.001
+    advise = partial(Standing.of_comparison, available=baseline.count, is_search=True)
+    procedure = Procedure(looks.schedule(baseline.count), shares if is_one_search else (), advise)
+    seen = [[run.first(min(run.scorable, runs[0].scorable)) for run in runs] for runs in pairs]
+    found = result(seen, scorings, procedure=procedure if others else None)
+    if not (verdict := found.verdict):
+        return found
+    # As in any comparison, a gate wants all of them.
+    passes = verdict.passes and all(own.outcome == "within" for own in verdict.findings)
+    return replace(found, verdict=replace(verdict, passes=passes))

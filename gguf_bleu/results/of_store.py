@@ -1,5 +1,6 @@
 """`compare`: the result of stored runs, by their names."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gguf_bleu import outputs
@@ -30,6 +31,15 @@ def _difference(first: Run, second: Run) -> str:
     return f"{len(differing):,} {what} differ, first in pair {a.first + differing[0] + 1}"
 
 
+def _by_pair(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs of several pairs make one comparison if every pair has the same models."""
+    pairs: dict[str, list[Run]] = {}
+    for run in runs:
+        pairs.setdefault(str(run.test_set.pair), []).append(run)
+    models = [[(run.spec.model, run.spec.lora) for run in own] for own in pairs.values()]
+    return list(pairs.values()) if all(own == models[0] for own in models) else [list(runs)]
+
+
 def result(settings: CompareSettings) -> Result:
     files = [store.locate(str(name)) for name in as_paths(settings.runs)]
     outputs.check(as_paths(settings.also_writes), files)
@@ -41,10 +51,12 @@ def result(settings: CompareSettings) -> Result:
                 f"Run {run.id} is partial: it has {len(run.rows):,} of {run.count:,} "
                 "translations.\nRun its command again to finish it."
             )
-        if run.spec.data != runs[0].spec.data:
+    pairs = _by_pair(runs)
+    for first, run in ((own[0], run) for own in pairs for run in own):
+        if run.spec.data != first.spec.data:
             raise InputError(
-                f"Runs {runs[0].id} and {run.id} are on different sentences: "
-                f"{_difference(runs[0], run)}.\nPut both into one eval command."
+                f"Runs {first.id} and {run.id} are on different sentences: "
+                f"{_difference(first, run)}.\nPut both into one eval command."
             )
-    scoring = Scoring.of(settings, Sentences.of(runs[0].test_set))
-    return replace(of_runs.stored_result(runs, scoring), inputs=files)
+    scorings = Scoring.of_each(settings, [Sentences.of(own[0].test_set) for own in pairs])
+    return replace(of_runs.stored_result(pairs, scorings), inputs=files)

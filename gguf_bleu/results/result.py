@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 from gguf_bleu.data.testset import References, TestSet
 from gguf_bleu.errors import InputError
-from gguf_bleu.scoring.assessment import Comparison, Score
+from gguf_bleu.scoring.assessment import Comparison, Interval, Score
+from gguf_bleu.scoring.checks import Failed, Tally
 from gguf_bleu.scoring.verdict import Finding
 from gguf_bleu.text import listed
 
@@ -22,6 +23,16 @@ class Published:
 
 
 @dataclass(frozen=True)
+class Divergence:
+    """Kullback and Leibler's, of a token's distribution from the baseline's, in nats."""
+
+    mean: float
+    ci: Interval
+    median: float
+    p99: float
+
+
+@dataclass(frozen=True)
 class Scored:
     """One system. What only a run can tell is None for a file of translations."""
 
@@ -34,6 +45,11 @@ class Scored:
     empty: int = 0
     identical: float = 1.0
     """The share of translations that equal the baseline's."""
+    broken: int = 0
+    """How many outputs fail a check."""
+    checks: dict[str, Tally] = field(default_factory=dict)
+    """Those that it or the baseline fails."""
+    failed: Failed = field(default_factory=dict, repr=False)
     model: str | None = None
     quant: str | None = None
     size: int | None = None
@@ -52,7 +68,10 @@ class Scored:
     device_memory: int | None = None
     backend: str | None = None
     perplexity: float | None = None
+    perplexity_ci: Interval | None = None
     top_token_agreement: float | None = None
+    top_token_agreement_ci: Interval | None = None
+    kl: Divergence | None = None
     published: Published | None = None
     imatrix: str | None = None
     requantized_from: str | None = None
@@ -60,11 +79,6 @@ class Scored:
     """After a chat prompt: how many translations were taken out of other text."""
     chat_tokens_per_second: float | None = None
     """After a search: the speed of one sequence alone."""
-
-    @property
-    def broken(self) -> int:
-        """Outputs that are empty or ran into the token limit."""
-        return min(self.n, self.empty + (self.cut or 0))
 
     @property
     def bleu(self) -> Score:
@@ -119,6 +133,8 @@ class Verdict:
     lines: list[str]
     likely: str | None = None
     """A better answer that seems to be within the margin, and is not shown to be."""
+    passes: bool = False
+    """Every candidate is shown to be within the margin or, after a search, one is."""
 
 
 @dataclass(frozen=True)
@@ -151,12 +167,21 @@ class Result:
     """The one that the verdict and its margin use."""
     titles: dict[str, str] = field(default_factory=dict, repr=False)
     """Of the metrics, by name."""
+    decimals: int = field(default=1, repr=False)
+    """Those that a score of the verdict's metric is shown with."""
     notes: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
     search: SearchEnd | None = None
+    pairs: list["Result"] = field(default_factory=list)
+    """With several language pairs, each one's own. This one then has no runs."""
     inputs: list[Path] = field(default_factory=list, repr=False, compare=False)
     """The files and folders that it was made from. No report is written over them."""
+
+    @property
+    def by_pair(self) -> list["Result"]:
+        """The results that have runs."""
+        return self.pairs or ([self] if self.runs else [])
 
     def against_baseline(self, run: Scored, metric: str | None = None) -> Comparison | None:
         """None for the baseline itself."""
@@ -178,12 +203,13 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints: all but the sentences."""
-        runs = [replace(run, translations=[]) for run in self.runs]
+        runs = [replace(run, translations=[], failed={}) for run in self.runs]
         test_set = replace(self.test_set, sources=None, references=[], documents=None)
-        fields = asdict(replace(self, runs=runs, test_set=test_set))
-        del fields["inputs"], fields["titles"]
+        fields = asdict(replace(self, runs=runs, test_set=test_set, pairs=[]))
+        del fields["inputs"], fields["titles"], fields["decimals"]
+        fields["pairs"] = [own.to_dict() for own in self.pairs]
         for run in fields["runs"]:
-            del run["translations"]
+            del run["translations"], run["failed"]
         fields["test_set"] = {
             "name": test_set.name,
             "pair": test_set.pair,

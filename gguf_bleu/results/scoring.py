@@ -2,14 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
+from gguf_bleu import storage
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.data.testset import composed, is_official
+from gguf_bleu.errors import InputError
 from gguf_bleu.results.result import Sentences
+from gguf_bleu.results.standing import decimals
 from gguf_bleu.scoring import sacre, tokenizers
+from gguf_bleu.scoring.by_sentence import FunctionMetric
 from gguf_bleu.scoring.metrics import Corpus, Metric
 from gguf_bleu.settings import ScoringSettings
+
+_SACREBLEU_MARGIN = 1.0
+
+
+def _comet(model: str, settings: ScoringSettings) -> tuple[Metric, float]:
+    from gguf_bleu.scoring import comet
+    from gguf_bleu.weights import comet_checkpoint
+
+    model, emit = model or comet.DEFAULT_MODEL, settings.on_event
+    folder = storage.models_dir(getattr(settings, "models_dir", None))
+    find = partial(comet_checkpoint.obtain, model, folder, emit)
+    return comet.Comet(model, find, emit), settings.margin or comet.MARGIN
+
+
+def _deciding(settings: ScoringSettings, has_sources: bool) -> tuple[Metric | str, float]:
+    """The metric, or the name of one of sacreBLEU's, and its margin."""
+    if not isinstance(settings.metric, str):
+        if settings.margin is None:
+            raise InputError(
+                "A function as the metric has no default margin.\nGive margin, in its own units."
+            )
+        return FunctionMetric(settings.metric, decimals(settings.margin)), settings.margin
+    name, colon, model = settings.metric.partition(":")
+    if name.lower() in ("bleu", "chrf++") and not colon:
+        return name.lower(), settings.margin or _SACREBLEU_MARGIN
+    if name.lower() != "comet":
+        raise InputError(
+            f"--metric cannot be {settings.metric}.\nGive bleu, chrf++, comet or comet:MODEL."
+        )
+    if not has_sources:
+        raise InputError("COMET reads the sources too.\nGive them as --source.")
+    return _comet(model, settings)
 
 
 @dataclass(frozen=True)
@@ -23,14 +60,24 @@ class Scoring:
 
     @classmethod
     def of(cls, settings: ScoringSettings, test_set: Sentences) -> Self:
-        target = Pair.parse(test_set.pair).target if test_set.pair else None
-        tokenize = settings.tokenize or tokenizers.for_target(target, test_set.references[0])
-        count = len(test_set.references)
-        bleu = sacre.bleu(tokenize, count)
-        metrics: list[Metric] = [bleu, sacre.chrf(count)]
-        if settings.ter:
-            metrics.append(sacre.ter(tokenize, count))
-        return cls(tokenize, bleu, metrics, bleu, settings.margin)
+        return cls.of_each(settings, [test_set])[0]
+
+    @classmethod
+    def of_each(cls, settings: ScoringSettings, test_sets: Sequence[Sentences]) -> list[Self]:
+        """Each language has its own tokenizer. They share a metric that is a model."""
+        deciding, margin = _deciding(settings, all(own.sources for own in test_sets))
+        found = []
+        for test_set in test_sets:
+            target = Pair.parse(test_set.pair).target if test_set.pair else None
+            tokenize = settings.tokenize or tokenizers.for_target(target, test_set.references[0])
+            count = len(test_set.references)
+            bleu = sacre.bleu(tokenize, count)
+            metrics: list[Metric] = [bleu, sacre.chrf(count)]
+            metrics += [sacre.ter(tokenize, count)] if settings.ter else []
+            metrics += [] if isinstance(deciding, str) else [deciding]
+            own = next(metric for metric in metrics if deciding in (metric, metric.name))
+            found.append(cls(tokenize, bleu, metrics, own, margin))
+        return found
 
 
 def as_scored(test_set: Sentences, systems: Sequence[list[str]]) -> tuple[Corpus, list[list[str]]]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gguf_bleu.results.result import Scored, Verdict
+from gguf_bleu.scoring.checks import CHECKS
 from gguf_bleu.scoring.verdict import Finding
 from gguf_bleu.text import listed
 
@@ -13,7 +14,7 @@ _TOLERABLE_MARGINS = 3  # a wider bound is not offered as a margin
 
 def decimals(margin: float) -> int:
     """Enough to tell a loss from the margin."""
-    return min(4, max(1, math.ceil(-math.log10(margin / 4))))
+    return min(6, max(1, math.ceil(-math.log10(margin / 4))))
 
 
 def figure(value: float, margin: float) -> str:
@@ -32,6 +33,23 @@ class Rival:
     finding: Finding
     saving: float | None
     """The share of the baseline's size that it saves, if it is smaller and differs in nothing else."""
+
+
+def _where(finding: Finding) -> str:
+    return f" in {finding.pair}" if finding.pair else ""
+
+
+def breaking(rival: Rival) -> str:
+    """As in `breaks clearly more outputs: 33 loop, 14 more than the baseline's`."""
+    check = rival.finding.breaks[0]
+    tally, fault = (
+        rival.run.checks[check],
+        CHECKS[check].fault if check in CHECKS else "fail a check",
+    )
+    return (
+        f"breaks clearly more outputs{_where(rival.finding)}: {tally.count:,} "
+        f"{fault}, {tally.more - tally.fewer:,} more than the baseline's"
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,7 @@ class Standing:
 
     def change(self, finding: Finding) -> str:
         """As in `loses 0.3 BLEU, and at most 0.8`."""
-        size = f"{figure(abs(finding.loss), self.margin)} {self.unit}"
+        size = f"{figure(abs(finding.loss), self.margin)} {self.unit}{_where(finding)}"
         most = bound(finding.at_most, self.margin)
         if finding.loss >= 0:
             return f"loses {size}, and at most {most}"
@@ -81,6 +99,8 @@ class Standing:
         return f"gains {size}, and loses at most {most}"
 
     def about(self, rival: Rival) -> str:
+        if rival.finding.outcome == "breaks":
+            return f"{rival.run.label} {breaking(rival)}."
         label, finding, change = rival.run.label, rival.finding, self.change(rival.finding)
         if finding.at_most < 0:
             return f"{label} is better: it {change} (95% sure)."
@@ -90,7 +110,7 @@ class Standing:
             return f"{label} is clearly worse, though perhaps within the margin: it {change}."
         if finding.loss < self.margin:
             return f"{label} is not shown to be within the margin: it {change}."
-        loss = f"loses about {figure(finding.loss, self.margin)} {self.unit}"
+        loss = f"loses about {figure(finding.loss, self.margin)} {self.unit}{_where(finding)}"
         more = f"more than the {self.margin:g} that you allow"
         if finding.outcome == "beyond":
             return f"{label} {loss}, {more}."
@@ -105,9 +125,14 @@ class Standing:
                 f"Use {best.run.label}: {best.saving:.0%} smaller than {self.baseline.label}. "
                 f"It {self.change(best.finding)} (95% sure)."
             )
+        intact = (
+            " and break no more outputs"
+            if any(r.finding.outcome == "breaks" for r in self.open)
+            else ""
+        )
         return (
             f"Stay with {self.baseline.label}{' for now' if self.likely else ''}: nothing smaller "
-            f"is shown to lose less than {self.margin:g} {self.unit}."
+            f"is shown to lose less than {self.margin:g} {self.unit}{intact}."
         )
 
     def way_to_settle(self, rival: Rival, available: int, is_search: bool = False) -> str:
@@ -145,7 +170,8 @@ class Standing:
     def of_comparison(self, available: int = 0, is_search: bool = False) -> Verdict:
         lines = [self.answer()] if self.smaller else []
         # The table has those that the best makes needless, unless they are worse than it.
-        needless = [r for r in self.smaller if r not in self.open and r.finding.outcome != "beyond"]
+        harmless = (r for r in self.smaller if r.finding.outcome in ("within", "undecided"))
+        needless = [rival for rival in harmless if rival not in self.open]
         lines += [self.about(rival) for rival in self.rivals if rival not in needless]
         if self.likely:
             lines.append(self.way_to_settle(self.likely, available, is_search))

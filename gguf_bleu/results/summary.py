@@ -1,28 +1,17 @@
-"""From translations to a result."""
+"""From what has been weighed, in one language pair or in several, to a result with its verdict."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from gguf_bleu.results import caveats, diagnosis
+from gguf_bleu.results import diagnosis
 from gguf_bleu.results.result import Result, Scored, Sentences, Verdict
-from gguf_bleu.results.scoring import Scoring, as_scored
+from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.standing import Rival, Standing
+from gguf_bleu.results.weighing import Weighed, weigh
 from gguf_bleu.scoring import verdict
-from gguf_bleu.scoring.assessment import Comparison, Score, assess
-from gguf_bleu.scoring.bounds import Losses
-from gguf_bleu.scoring.evidence import Evidence
 from gguf_bleu.scoring.looks import Looks
-from gguf_bleu.scoring.metrics import Corpus
-
-_READINGS = (
-    "almost useless",
-    "hard to get the gist",
-    "the gist is clear, with many errors",
-    "understandable to good",
-    "high quality",
-    "very high quality",
-    "often above human agreement",
-)
+from gguf_bleu.scoring.verdict import Candidate, Finding
+from gguf_bleu.text import listed
 
 
 @dataclass(frozen=True)
@@ -30,130 +19,125 @@ class Procedure:
     """How the candidates came to be tried, and what is said of them. By default, all on everything."""
 
     looks: Looks | None = None
-    shares: Mapping[str, float] = field(default_factory=dict)
-    """Of the risk, by id, if they are not equal."""
+    shares: Sequence[float] = ()
+    """Each one's part of the risk, if those are not equal."""
     advise: Callable[[Standing], Verdict] = Standing.of_comparison
 
 
-def reading(bleu: float) -> str:
-    """The article's rough guide."""
-    return _READINGS[min(int(round(bleu, 1) // 10), len(_READINGS) - 1)]
-
-
-def _weighed(
-    ids: Sequence[str], texts: Sequence[list[str]], corpus: Corpus, scoring: Scoring
-) -> tuple[list[dict[str, Score]], list[Comparison], list[Losses]]:
-    """A candidate with fewer sentences than the baseline is compared with it on those."""
-    scores: dict[int, dict[str, Score]] = {}
-    comparisons: dict[int, list[Comparison]] = {}
-    losses: dict[int, Losses] = {}
-    metrics, candidates = scoring.metrics, range(1, len(texts))
-    for count in sorted(set(map(len, texts))):
-        part = corpus if count == len(texts[0]) else corpus.select(range(count))
-        own = [n for n in candidates if len(texts[n]) == count]
-        systems = [texts[n][:count] for n in (0, *own)]
-        statistics = {metric.name: metric.statistics(part, systems) for metric in metrics}
-        found, compared = assess(
-            [ids[n] for n in (0, *own)], statistics, metrics, part.groups, len(candidates)
+def _candidates(pairs: Sequence[Weighed], procedure: Procedure) -> list[Candidate]:
+    others = pairs[0].result.runs[1:]
+    names = [own.result.test_set.pair if pairs[1:] else None for own in pairs]
+    return [
+        Candidate(
+            id=run.id,
+            size=None if any(n + 1 in own.unlike for own in pairs) else run.size,
+            showings=[
+                replace(own.showings[n], pair=p) for own, p in zip(pairs, names, strict=True)
+            ],
+            share=procedure.shares[n] if procedure.shares else 1 / len(others),
+            looks=procedure.looks,
         )
-        scores |= dict(zip((0, *own), found, strict=True))
-        comparisons |= dict(zip(own, compared, strict=True))
-        if own:
-            baseline, *others = statistics[scoring.deciding.name]
-            evidence = Evidence(scoring.deciding, part, baseline)
-            losses |= dict(zip(own, map(evidence.losses, others), strict=True))
-    return (
-        [scores[n] for n in range(len(texts))],
-        [comparison for n in candidates for comparison in comparisons[n]],
-        [losses[n] for n in candidates],
-    )
+        for n, run in enumerate(others)
+    ]
 
 
 def _standing(
     runs: Sequence[Scored],
-    losses: Sequence[Losses],
+    findings: Iterable[Finding],
+    candidates: Sequence[Candidate],
     scoring: Scoring,
-    unlike: Collection[str],
-    procedure: Procedure,
 ) -> Standing:
-    baseline, *others = runs
-    candidates = [
-        verdict.Candidate(
-            id=run.id,
-            size=None if run.id in unlike else run.size,
-            losses=own,
-            share=procedure.shares.get(run.id, 1 / len(others)),
-            looks=procedure.looks or (run.n,),
-        )
-        for run, own in zip(others, losses, strict=True)
-    ]
-    findings = [finding for finding, _ in verdict.judge(candidates, scoring.margin)]
-    rivals = []
-    for run, candidate, finding in zip(others, candidates, findings, strict=True):
+    baseline, rivals = runs[0], []
+    for run, finding, candidate in zip(runs[1:], findings, candidates, strict=True):
         ratio = candidate.size / baseline.size if candidate.size and baseline.size else 1
-        rivals.append(Rival(run, finding, saving=1 - ratio if ratio < 1 else None))
+        saving = 1 - ratio if ratio < 1 else None
+        rivals.append(Rival(run, replace(finding, candidate=run.id), saving))
     return Standing(baseline, rivals, scoring.margin, scoring.deciding.title)
 
 
-def _objection(baseline: Scored, test_set: Sentences, scoring: Scoring) -> list[str]:
+def _objection(weighed: Weighed, where: str = "") -> list[str]:
     """Why nothing can be recommended against this baseline, if that is so."""
-    label, bleu, metric = baseline.label, baseline.bleu.score, scoring.deciding
+    baseline, test_set = weighed.result.runs[0], weighed.result.test_set
+    label, bleu, metric = baseline.label, baseline.bleu.score, weighed.scoring.deciding
     if cause := diagnosis.cause(baseline.translations, bleu, test_set, baseline.prompt):
-        return [
-            f"No recommendation: the baseline {label} does not translate ({bleu:.1f} BLEU).",
-            cause,
-        ]
-    if (score := baseline.scores[metric.name].score) <= scoring.margin:
-        problem = (
-            f"{label} scores {score:.1f} {metric.title}, so that even silence is within the margin"
-        )
+        problem = f"the baseline {label} does not translate{where} ({bleu:.1f} BLEU)"
+        return [f"No recommendation: {problem}.", cause]
+    if any(own.losses.ceiling <= weighed.scoring.margin for own in weighed.showings):
+        score = f"{baseline.scores[metric.name].score:.{metric.decimals}f} {metric.title}"
+        problem = f"{label} scores {score}{where}, so that even silence is within the margin"
         return [f"No recommendation: {problem}.", "Lower --margin."]
     return []
 
 
-def summarize(
-    systems: Sequence[Scored],
-    test_set: Sentences,
-    scoring: Scoring,
-    unlike: Collection[str] = (),
-    procedure: Procedure | None = None,
+def _verdict(standing: Standing, objection: list[str], procedure: Procedure) -> Verdict:
+    if objection:
+        return replace(standing.verdict(objection, None), likely=None)
+    decided = procedure.advise(standing)
+    within = [finding.outcome == "within" for finding in decided.findings]
+    return replace(decided, passes=any(within) if procedure.looks else all(within))
+
+
+def _judged(
+    weighed: Weighed,
+    findings: Iterable[Finding],
+    candidates: Sequence[Candidate],
+    procedure: Procedure,
 ) -> Result:
-    """`unlike` are the ids of the systems that differ from the first in more than the model."""
-    procedure = procedure or Procedure()
-    corpus, texts = as_scored(test_set, [system.translations for system in systems])
-    scores, comparisons, losses = _weighed([s.id for s in systems], texts, corpus, scoring)
-    runs = [
-        replace(
-            system,
-            n=len(lines),
-            scores=own,
-            reading=reading(own["bleu"].score),
-            empty=lines.count(""),
-            identical=sum(a == b for a, b in zip(lines, texts[0], strict=False)) / len(lines),
-        )
-        for system, lines, own in zip(systems, texts, scores, strict=True)
-    ]
-    notes = list(caveats.on_outputs(runs))
-    notes += caveats.on_text(test_set, runs, corpus)
-    baseline, decided = runs[0], None
-    if len(runs) > 1 or procedure.looks:
-        standing = _standing(runs, losses, scoring, unlike, procedure)
-        if objection := _objection(baseline, test_set, scoring):
-            decided = replace(standing.verdict(objection, None), likely=None)
-        else:
-            decided = procedure.advise(standing)
-            if baseline.bleu.score < diagnosis.DOUBTFUL_BLEU:
-                notes.append(
-                    f"{baseline.label} barely translates, so a small loss against it says little."
-                )
-    titles = {metric.name: metric.title for metric in scoring.metrics}
+    result, baseline = weighed.result, weighed.result.runs[0]
+    standing = _standing(result.runs, findings, candidates, weighed.scoring)
+    objection, notes = _objection(weighed), list(result.notes)
+    if not objection and baseline.bleu.score < diagnosis.DOUBTFUL_BLEU:
+        notes.append(f"{baseline.label} barely translates, so a small loss against it says little.")
+    return replace(result, verdict=_verdict(standing, objection, procedure), notes=notes)
+
+
+def _joined(results: Sequence[Result]) -> Result:
+    """It has no runs of its own, since no score holds for all of its languages."""
+    first, sets = results[0], [own.test_set for own in results]
+    names = listed(dict.fromkeys(own.name for own in sets))
+    pairs = ",".join(str(own.pair) for own in sets)
+    kind = sets[0].kind if len({own.kind for own in sets}) == 1 else "unknown"
+    notes: dict[str, list[str]] = {}
+    for own in results:
+        for note in own.notes:
+            notes.setdefault(note, []).append(str(own.test_set.pair))
     return Result(
-        test_set=test_set,
-        runs=runs,
-        comparisons=comparisons,
-        verdict=decided,
-        tokenize=scoring.tokenize,
-        metric=scoring.deciding.name,
-        titles=titles,
-        notes=notes,
+        test_set=Sentences(names, pairs, kind, None, [], at_random=sets[0].at_random),
+        metric=first.metric,
+        titles=first.titles,
+        decimals=first.decimals,
+        notes=[
+            note if len(where) == len(results) else f"{listed(where)}: {note}"
+            for note, where in notes.items()
+        ],
+        pairs=list(results),
     )
+
+
+def conclude(pairs: Sequence[Weighed], procedure: Procedure | None = None) -> Result:
+    """Every pair has the same systems, in the same order."""
+    procedure, scoring = procedure or Procedure(), pairs[0].scoring
+    if not (pairs[0].showings or procedure.looks):
+        return _joined([own.result for own in pairs]) if pairs[1:] else pairs[0].result
+    candidates = _candidates(pairs, procedure)
+    judged = verdict.judge(candidates, scoring.margin)
+    results = [
+        _judged(weighed, (own.findings[n] for own in judged), candidates, procedure)
+        for n, weighed in enumerate(pairs)
+    ]
+    if not pairs[1:]:
+        return results[0]
+    # A level goes by its label, and stands where its worst pair does.
+    worst = [results[own.findings.index(own.worst)].runs[n] for n, own in enumerate(judged, 1)]
+    levels = [replace(run, id=run.label) for run in (results[0].runs[0], *worst)]
+    standing = _standing(levels, (own.worst for own in judged), candidates, scoring)
+    objections = (_objection(own, f" in {own.result.test_set.pair}") for own in pairs)
+    objection = next(filter(None, objections), [])
+    return replace(_joined(results), verdict=_verdict(standing, objection, procedure))
+
+
+def summarize(systems: Sequence[Scored], test_set: Sentences, scoring: Scoring) -> Result:
+    try:
+        return conclude([weigh(systems, test_set, scoring)])
+    finally:
+        scoring.deciding.release()

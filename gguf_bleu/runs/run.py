@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from gguf_bleu import storage
 from gguf_bleu.data.testset import TestSet
@@ -16,12 +16,18 @@ from gguf_bleu.runs.schema import (
     Placement,
     Record,
     RunInfo,
+    SentenceDivergence,
     SentenceLikelihood,
     Spec,
     TotalLikelihood,
     Translation,
     UnknownLetters,
 )
+
+
+def series_of(spec: Spec) -> str:
+    """A name that runs share if they differ only in their sentences."""
+    return storage.digest(to_builtins(structs.replace(spec, data="")))[:12]
 
 
 @dataclass
@@ -33,6 +39,8 @@ class Run:
     cost: Cost = field(default_factory=Cost)
     is_finished: bool = False
     likelihoods: dict[int, SentenceLikelihood] = field(default_factory=dict)
+    divergences: dict[str, dict[int, SentenceDivergence]] = field(default_factory=dict)
+    """By the baseline's series, and then by sentence."""
     stored_total: TotalLikelihood | None = None
     unknown_letters: UnknownLetters | None = None
     look: Look | None = None
@@ -50,6 +58,10 @@ class Run:
         return self.head.info
 
     @property
+    def series(self) -> str:
+        return series_of(self.spec)
+
+    @property
     def count(self) -> int:
         """Of its sentences, translated or not."""
         return len(self.test_set.sources)
@@ -57,6 +69,14 @@ class Run:
     @property
     def translations(self) -> list[str]:
         return [self.rows[n].translation for n in range(self.count)]
+
+    @property
+    def cut(self) -> set[int]:
+        return {n for n, row in self.rows.items() if row.cut}
+
+    @property
+    def is_measured(self) -> bool:
+        return len(self.likelihoods) >= self.count
 
     @property
     def scorable(self) -> int:
@@ -76,7 +96,7 @@ class Run:
     @property
     def total_likelihood(self) -> TotalLikelihood | None:
         """None until every sentence has been measured."""
-        if len(self.likelihoods) < self.count:
+        if not self.is_measured:
             return self.stored_total
         measured = [self.likelihoods[n] for n in range(self.count)]
         top = [token for sentence in measured for token in sentence.top]
@@ -100,6 +120,8 @@ class Run:
                 self.rows[record.n] = record
             case SentenceLikelihood() if record.n < self.count:
                 self.likelihoods[record.n] = record
+            case SentenceDivergence() if record.n in self.likelihoods:
+                self.divergences.setdefault(record.baseline, {})[record.n] = record
             case Placement():
                 self.placements.append(record)
             case Look() if record.sentences and self.has_first(record.sentences):

@@ -111,6 +111,14 @@ class SentenceLikelihood(Struct, frozen=True, tag="sentence_likelihood"):
     """The likeliest token at each of the target's places."""
 
 
+class SentenceDivergence(Struct, frozen=True, tag="sentence_divergence"):
+    n: Count
+    baseline: str
+    """The series of the run that it is measured against."""
+    kl: list[float]
+    """At each of the target's places. Empty if that run has other tokens."""
+
+
 class TotalLikelihood(Struct, frozen=True, tag="likelihood"):
     """Stored by format 1, which has none for single sentences."""
 
@@ -136,6 +144,7 @@ Record = (
     | Cost
     | End
     | SentenceLikelihood
+    | SentenceDivergence
     | TotalLikelihood
     | Look
 )

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import structs
-
 from gguf_bleu.errors import InputError
 from gguf_bleu.runs import codec, store
-from gguf_bleu.runs.run import Run
+from gguf_bleu.runs.run import Run, series_of
 from gguf_bleu.runs.schema import Record
 
 
 def _relatives(run: Run) -> Iterator[Run]:
+    series = run.series
     for path in store.paths():
         with suppress(InputError, OSError, *codec.UNREADABLE), path.open("rb") as file:
             head = codec.read_head(file.readline(), path.name)
-            if head.id != run.id and structs.replace(head.spec, data=run.spec.data) == run.spec:
+            if head.id != run.id and series_of(head.spec) == series:
                 yield codec.read(path)
 
 
@@ -29,7 +28,8 @@ def _shared_records(run: Run, relative: Run) -> list[Record]:
         return []
     placements = [placement for placement in relative.placements if placement.after < len(rows)]
     likelihoods = [measured for n, measured in relative.likelihoods.items() if n < count]
-    return [*placements, *rows, *likelihoods, relative.cost]
+    divergences = [d for own in relative.divergences.values() for d in own.values() if d.n < count]
+    return [*placements, *rows, *likelihoods, *divergences, relative.cost]
 
 
 def inheritance(run: Run) -> list[Record]:

@@ -95,7 +95,7 @@ class Losses:
 
     pieces: list[list[MeanLoss]]
     ceiling: float
-    """The baseline's score, which is all that can be lost."""
+    """All that can be lost: the baseline's score, if the metric begins at 0."""
     sentences: int
 
     def _combined(self, figure: Callable[[MeanLoss], float]) -> float:

@@ -36,26 +36,27 @@ class Evidence:
         step = max(1, len(by_length) // _LOOPED_SENTENCES)
         usual = by_length[step // 2 :: step]
         ruins = [
-            self._change(corpus, longest, [""] * len(longest)),
-            self._change(corpus, usual, [_loop(references[n]) for n in usual]),
+            (longest, self._ruined(corpus, longest, [""] * len(longest))),
+            (usual, self._ruined(corpus, usual, [_loop(references[n]) for n in usual])),
         ]
+        changes = [(rows - baseline[sentences]).mean(axis=0) for sentences, rows in ruins]
+        floor = metric.floor(np.vstack([baseline, *(rows for _, rows in ruins)]))
+        self._ceiling = metric.score(baseline) - floor
         sizes = np.bincount(self.groups)
         copies = len(references) / corpus.distinct  # a ruined pair is ruined in each of its repeats
-        self._ruin_values = self._ruin_costs(ruins) * copies * len(sizes)
+        self._ruin_values = self._ruin_costs(changes).clip(0) * copies * len(sizes)
         self._freedom = max(1.0, float(sizes.sum() ** 2 / (sizes**2).sum()) - 1)
         self._theirs = self._contributions(baseline)
 
-    def _change(self, corpus: Corpus, sentences: list[int], outputs: list[str]) -> Array:
-        """What these outputs would change in a sentence's statistics, on average."""
-        (ruined,) = self.metric.statistics(corpus.select(sentences), [outputs])
-        return np.asarray((ruined - self.baseline[sentences]).mean(axis=0))
+    def _ruined(self, corpus: Corpus, sentences: list[int], outputs: list[str]) -> Array:
+        return self.metric.statistics(corpus.select(sentences), [outputs])[0]
 
     def losses(self, candidate: Array) -> Losses:
         pieces = [
             [MeanLoss(their - own, float(ruin), self._freedom) for their in self._theirs]
             for own, ruin in zip(self._contributions(candidate), self._ruin_values, strict=True)
         ]
-        return Losses(pieces, self.metric.score(self.baseline), len(candidate))
+        return Losses(pieces, self._ceiling, len(candidate))
 
     def _contributions(self, statistics: Array) -> Array:
         """For each piece, a value for each group, by leaving it out. Their mean is the piece."""
@@ -65,8 +66,8 @@ class Evidence:
         effects = (len(groups) - 1) * (without.mean(axis=1, keepdims=True) - without)
         return np.asarray(self.metric.pieces(whole) + effects)
 
-    def _ruin_costs(self, ruins: list[Array]) -> Array:
+    def _ruin_costs(self, changes: list[Array]) -> Array:
         """What the worse kind of ruin, in one pair, takes from each piece."""
         whole = self.baseline.sum(axis=0, keepdims=True)
-        ruined = self.metric.pieces(whole + _NUDGE * np.array(ruins)).min(axis=1)
+        ruined = self.metric.pieces(whole + _NUDGE * np.array(changes)).min(axis=1)
         return np.asarray((self.metric.pieces(whole)[:, 0] - ruined) / _NUDGE)

@@ -53,6 +53,21 @@ class Metric(Protocol):
     """Its key in a result."""
     title: str
     signature: str
+    decimals: int = 1
+    is_model: bool = False
+    """It needs the memory that a translating model may hold."""
+
+    def prepare(self) -> None:
+        """Fail now, and not after hours of translating."""
+        return
+
+    def release(self) -> None:
+        """Free its memory, until it is used again."""
+        return
+
+    def floor(self, statistics: Array) -> float:
+        """The lowest score that there is, as far as these sentences show."""
+        return 0.0
 
     def statistics(self, corpus: Corpus, systems: Sequence[Sequence[str]]) -> list[Array]:
         """For each system's translations, a row for each sentence."""

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from gguf_bleu.scoring.bounds import Losses
 from gguf_bleu.scoring.looks import Looks, threshold
@@ -14,30 +14,62 @@ _ROUND_COUNTS = [digits * 10**power for power in range(5) for digits in range(10
 _BAD_LUCK = -0.84  # standard errors, which are exceeded one time in five
 
 
+Outcome = Literal["within", "undecided", "breaks", "beyond"]
+"""From the best to the worst."""
+
+
+@dataclass(frozen=True)
+class Showing:
+    """How a candidate does in one language pair."""
+
+    losses: Losses
+    breaks: Sequence[str] = ()
+    """The checks that it clearly fails more often than the baseline."""
+    pair: str | None = None
+    """Set only if there are several."""
+
+
 @dataclass(frozen=True)
 class Candidate:
     id: str
     size: int | None
     """Its file's size, if it differs from the baseline in the model alone."""
-    losses: Losses
+    showings: Sequence[Showing]
     share: float
     """Its own part of the risk, which is fixed before any translation is seen."""
-    looks: Looks
+    looks: Looks | None = None
+    """None if all its sentences are seen at once."""
+
+    @property
+    def sentences(self) -> int:
+        """In a search, where every pair has as many."""
+        return self.showings[0].losses.sentences
 
 
 @dataclass(frozen=True)
 class Finding:
     candidate: str
-    outcome: Literal["within", "beyond", "undecided"]
-    """Where the loss is shown to lie, against the margin."""
+    outcome: Outcome
+    """Where the loss is shown to lie, against the margin. Short of beyond it, breaking comes first."""
     loss: float
     at_most: float
     at_least: float
     sentences_needed: int | None = None
+    breaks: list[str] = field(default_factory=list)
+    pair: str | None = None
 
     @property
     def is_clearly_worse(self) -> bool:
-        return self.at_least > 0
+        return self.at_least > 0 or bool(self.breaks)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: list[Finding]
+    """One for each pair."""
+    worst: Finding
+    risk: float
+    """The one that its bounds take."""
 
 
 def _sentences_needed(losses: Losses, margin: float, z: float) -> int | None:
@@ -49,30 +81,42 @@ def _sentences_needed(losses: Losses, margin: float, z: float) -> int | None:
     return counts[place] if place < len(counts) else None
 
 
-def _finding(candidate: Candidate, margin: float, risk: float) -> Finding:
-    losses, looks = candidate.losses, candidate.looks
-    z = threshold(looks, losses.sentences, risk)
-    at_most = losses.at_most(z)
-    at_least = losses.at_least(threshold(looks, losses.sentences, RISK * candidate.share))
-    figures = losses.loss, at_most, at_least
-    if at_most < margin:
-        return Finding(candidate.id, "within", *figures)
+def _finding(candidate: Candidate, showing: Showing, margin: float, risk: float) -> Finding:
+    losses = showing.losses
+    looks = candidate.looks or (losses.sentences,)
+    at_most = losses.at_most(threshold(looks, losses.sentences, risk))
+    # Being within the margin takes every pair, so they share no risk. Being beyond it takes one.
+    own_risk = RISK * candidate.share / len(candidate.showings)
+    at_least = losses.at_least(threshold(looks, losses.sentences, own_risk))
+    needed = None
     if at_least > margin:
-        return Finding(candidate.id, "beyond", *figures)
-    needed = _sentences_needed(losses, margin, threshold(looks, looks[-1], risk))
-    return Finding(candidate.id, "undecided", *figures, needed)
+        outcome: Outcome = "beyond"
+    elif showing.breaks:
+        outcome = "breaks"
+    elif at_most < margin:
+        outcome = "within"
+    else:
+        outcome = "undecided"
+        needed = _sentences_needed(losses, margin, threshold(looks, looks[-1], risk))
+    breaks, loss = list(showing.breaks), losses.loss
+    return Finding(candidate.id, outcome, loss, at_most, at_least, needed, breaks, showing.pair)
 
 
-def judge(candidates: Sequence[Candidate], margin: float) -> list[tuple[Finding, float]]:
-    """Each one's finding, and the risk that its bound takes.
+def judge(candidates: Sequence[Candidate], margin: float) -> list[Judgement]:
+    """A candidate that is shown to be within the margin hands its risk on to the next smaller.
 
-    A candidate that is shown to be within the margin hands its risk on to the next smaller. That
-    holds whether or not size orders quality, and is strongest where it does.
+    That holds whether or not size orders quality, and is strongest where it does.
     """
-    judged: dict[int, tuple[Finding, float]] = {}
+
+    def badness(finding: Finding) -> tuple[int, bool, float]:
+        return get_args(Outcome).index(finding.outcome), finding.loss >= margin, finding.at_most
+
+    judged: dict[int, Judgement] = {}
     handed_on = 0.0
     for n in sorted(range(len(candidates)), key=lambda n: -(candidates[n].size or 0)):
-        risk = handed_on + RISK * candidates[n].share
-        judged[n] = _finding(candidates[n], margin, risk), risk
-        handed_on = risk if judged[n][0].outcome == "within" else 0.0
+        candidate = candidates[n]
+        risk = handed_on + RISK * candidate.share
+        findings = [_finding(candidate, own, margin, risk) for own in candidate.showings]
+        judged[n] = Judgement(findings, max(findings, key=badness), risk)
+        handed_on = risk if judged[n].worst.outcome == "within" else 0.0
     return [judged[n] for n in range(len(candidates))]

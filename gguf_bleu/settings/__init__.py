@@ -3,7 +3,7 @@
 Each command imports this for its options, so it imports nothing heavy.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Literal
 
@@ -129,15 +129,28 @@ class ScoringSettings(Settings):
         str, "sacreBLEU's tokenizer. Default: by target language.", "NAME"
     ).field()
     ter: bool = Option(bool, "Add TER.").field(False)
-    margin: float = Option(
-        float, "The loss that you accept.", "BLEU", Range(0, 100, includes_low=False)
-    ).field(1.0)
+    metric: str | Callable[[list[str], list[str], list[str]], Iterable[float]] = Option(
+        str, "What the verdict goes by: bleu, chrf++, comet or comet:MODEL.", "NAME"
+    ).field("bleu")
+    margin: float | None = Option(
+        float,
+        "The loss that you accept. Default: 1, and 0.005 for COMET.",
+        "LOSS",
+        Range(0, 100, includes_low=False),
+    ).field()
+    on_event: events.Listener = events.ignore
     also_writes: Paths = ()
 
 
 # Options are listed from the last base class to the first.
 @dataclass(frozen=True, kw_only=True)
 class ExperimentSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSettings):
+    pair: str | Sequence[str] | None = Option(  # type: ignore[assignment]
+        str,
+        "The languages, such as en-de or en:pt-BR, or several pairs.",
+        "SRC-TGT,...",
+        many="grid",
+    ).field()
     output: PathLike | None = Option(
         "file", "Write the translations: .txt, .jsonl, .csv or .tsv.", short="-o"
     ).field()
@@ -152,9 +165,9 @@ class EvalSettings(ExperimentSettings):
     only_fitting: bool = Option(
         bool, "Leave out levels that are too large for this machine."
     ).field(False)
-    likelihood: bool = Option(
-        bool, "Add the references' perplexity and top-token agreement."
-    ).field(False)
+    likelihood: bool = Option(bool, "Add KL divergence, perplexity and top-token agreement.").field(
+        False
+    )
     fresh: bool = Option(bool, "Translate again although a stored run matches.").field(False)
 
 

@@ -1,0 +1,69 @@
+"""Metrics that are the mean of a score for each sentence, such as a caller's own function."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from numbers import Real
+
+import numpy as np
+
+from gguf_bleu.errors import InputError
+from gguf_bleu.scoring.metrics import Array, Corpus, Metric
+
+Triple = tuple[str, str, str]
+"""A source, its translation and one reference."""
+Function = Callable[[list[str], list[str], list[str]], Iterable[float]]
+
+
+class SentenceMetric(Metric):
+    """With several references, a sentence gets the mean of its scores. None is asked for twice."""
+
+    def __init__(self) -> None:
+        self._known: dict[Triple, float] = {}
+
+    def score_each(self, triples: list[Triple]) -> list[float]:
+        raise NotImplementedError
+
+    def statistics(self, corpus: Corpus, systems: Sequence[Sequence[str]]) -> list[Array]:
+        sources = corpus.sources or [""] * len(corpus.references[0])
+        triples = [
+            triple
+            for lines, references in product(systems, corpus.references)
+            for triple in zip(sources, lines, references, strict=True)
+        ]
+        if new := [triple for triple in dict.fromkeys(triples) if triple not in self._known]:
+            self._known.update(zip(new, self.score_each(new), strict=True))
+        scores = np.array([self._known[triple] for triple in triples])
+        means = scores.reshape(len(systems), len(corpus.references), -1).mean(axis=1)
+        return [np.stack([own, np.ones_like(own)], axis=1) for own in means]
+
+    def scores(self, sums: Array) -> Array:
+        return np.asarray(sums[:, 0] / np.maximum(sums[:, 1], 1e-9))
+
+    def floor(self, statistics: Array) -> float:
+        return min(0.0, float(statistics[:, 0].min()))
+
+
+class FunctionMetric(SentenceMetric):
+    def __init__(self, function: Function, decimals: int) -> None:
+        super().__init__()
+        name = getattr(function, "__name__", "")
+        is_usable = name.isidentifier() and name.lower() not in ("bleu", "ter")
+        self.name = self.title = name if is_usable else "score"
+        self.signature = "the mean of a Python function"
+        self.function, self.decimals = function, decimals
+
+    def score_each(self, triples: list[Triple]) -> list[float]:
+        sources, translations, references = map(list, zip(*triples, strict=True))
+        returned = self.function(sources, translations, references)
+        values = list(returned) if isinstance(returned, Iterable) else []
+        if len(values) != len(triples) or not all(map(_is_finite, values)):
+            raise InputError(
+                f"The metric {self.name} did not give {len(triples):,} finite numbers.\n"
+                "It gets lists of sources, translations and references: return a score for each."
+            )
+        return list(map(float, values))
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real | np.bool_) and math.isfinite(value)

@@ -1,0 +1,109 @@
+"""Faults that a score hardly shows, found without a model."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gguf_bleu.scoring.checks import markup, numbers, prose
+from gguf_bleu.scoring.metrics import Corpus
+from gguf_bleu.text import words
+
+
+class Check(NamedTuple):
+    title: str
+    fault: str
+    """What the outputs that fail it do."""
+
+
+CHECKS = {
+    "empty": Check("empty", "are empty"),
+    "cut": Check("cut", "are cut at the token limit"),
+    "loop": Check("looping", "loop"),
+    "untranslated": Check("untranslated", "are left untranslated"),
+    "language": Check("wrong language", "are in another language"),
+    "number": Check("wrong number", "lose or change a number"),
+    "placeholder": Check("wrong placeholder", "lose or change a placeholder"),
+    "tag": Check("wrong tag", "lose or change a tag"),
+    "url": Check("wrong URL", "lose or change a URL"),
+}
+ANY = "any"
+Failed = Mapping[int, tuple[str, ...]]
+"""The checks that each broken output fails, by its sentence's number."""
+_COPIED = {"placeholder": markup.placeholders, "tag": markup.tags, "url": markup.urls}
+_RISK = 0.005  # for each check, since there are several, and a search looks often
+
+
+class Checker:
+    def __init__(self, corpus: Corpus) -> None:
+        self.sources = corpus.sources or [""] * len(corpus.references[0])
+        self.vocabulary = prose.Vocabulary(corpus.references[0], corpus.sources or ())
+
+    def failed(self, translations: Sequence[str], cut: Collection[int] = ()) -> Failed:
+        found = {}
+        for n, (source, text) in enumerate(zip(self.sources, translations, strict=False)):
+            if checks := (*(["cut"] if n in cut else ()), *self._faults(source, text)):
+                found[n] = checks
+        return found
+
+    def _faults(self, source: str, text: str) -> Iterator[str]:
+        if not (own_words := words(text)):
+            yield "empty"
+            return
+        if prose.loops(text, own_words, source):
+            yield "loop"
+        if prose.copies(own_words, words(source)):
+            yield "untranslated"
+        elif self.vocabulary.lacks(own_words):
+            yield "language"
+        if markup.has_any(source):
+            yield from (name for name, find in _COPIED.items() if find(source) - find(text))
+            source, text = markup.without(source), markup.without(text)
+        if numbers.has_any(source) and not numbers.are_kept(source, text):
+            yield "number"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One check, on one system's outputs."""
+
+    count: int
+    more: int = 0
+    """Sentences on which it fails, and the baseline does not."""
+    fewer: int = 0
+    is_clearly_more: bool = False
+
+
+def _is_clear(worse: int, better: int) -> bool:
+    """By the sign test."""
+    total = worse + better
+    if worse <= better:
+        return False
+    log_orders = math.lgamma(total + 1) - total * math.log(2)
+    chances = (
+        math.exp(log_orders - math.lgamma(n + 1) - math.lgamma(total - n + 1))
+        for n in range(better + 1)
+    )
+    return sum(chances) < _RISK
+
+
+def clearly_more(found: Mapping[str, Tally]) -> list[str]:
+    return [check for check, tally in found.items() if tally.is_clearly_more]
+
+
+def tallies(own: Failed, baseline: Failed, groups: Sequence[int]) -> dict[str, Tally]:
+    """For each check that either system fails, and for any. A group is one piece of evidence."""
+    found = {}
+    for check in (*CHECKS, ANY):
+        ours, theirs = (
+            {n for n, checks in failed.items() if check in checks or check == ANY}
+            for failed in (own, baseline)
+        )
+        balance = Counter(groups[n] for n in ours)
+        balance.subtract(groups[n] for n in theirs)
+        worse, better = sum(n > 0 for n in balance.values()), sum(n < 0 for n in balance.values())
+        if ours or theirs:
+            more, fewer = len(ours - theirs), len(theirs - ours)
+            found[check] = Tally(len(ours), more, fewer, _is_clear(worse, better))
+    return found

@@ -1,0 +1,131 @@
+"""Whether a translation keeps its source's numbers, however its language writes them."""
+
+import re
+from decimal import Decimal
+from typing import NamedTuple
+
+_SPACES = " \u00a0\u202f\u2009"
+_NUMBER = re.compile(rf"\d+(?:[.,:'’٫٬．]\d+|[{_SPACES}]\d{{3}}(?!\d))*")
+_DIGITS = re.compile(r"\d+")
+_GROUPED = re.compile(r"\d{1,3}(?:\D\d{2,4})*\D\d{3}")
+_FULL_HOUR = re.compile(r"[.:]00$")
+_DECIMAL_MARKS = ".,٫．"
+# A billion is not the same everywhere, so these stand for any power of a thousand.
+_SCALE_WORD = re.compile(
+    r"[\s-]?(?:m[iı]l|mio|mrd|ml[dn]|bil|tril|thous|taus|tsd|tuha|tys|tis|duiz|tusen|ezer|juta|ribu"
+    r"|tri[eệ]u|t[yỷ]\b|ngh[iì]n|м[иі]л|мл|тыс|тис|مل|ألف|آلاف|هزار|میل|मिलियन|बिलियन|हज़?ार|εκατ|δισ"
+    r"|מיל|אלף|(?:bn|tn|mn|bin|[kmb])\b)",
+    re.I,
+)
+_POWERS = {
+    "十": 1, "百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8, "兆": 12,
+    "백": 2, "천": 3, "만": 4, "억": 8, "조": 12,
+    "lakh": 5, "लाख": 5, "crore": 7, "करोड़": 7, "अरब": 9, "หมื่น": 4, "แสน": 5, "ล้าน": 6,
+}  # fmt: skip
+_POWER = "|".join(_POWERS)
+_HAN_DIGITS = dict(zip("〇零一二两兩三四五六七八九", "0012223456789", strict=True))
+_COMPOUND = re.compile(rf"(?:(?:\d[\d,.]*|[{''.join(_HAN_DIGITS)}]) ?多?|{_POWER})+")
+_COMPOUND_PART = re.compile(rf"\d+(?:\.\d+)?|{_POWER}")
+_HAS_COMPOUND = re.compile(rf"[{''.join(_HAN_DIGITS)}]|{_POWER}")
+_LONGEST = 60  # characters. More is an id, which is compared as it stands.
+_SPELT_OUT = {*range(20), *range(20, 101, 10), 1000}
+_NOON = 12
+
+
+class Number(NamedTuple):
+    parts: list[int]
+    """Its runs of digits, as those of a date or a time."""
+    values: set[Decimal]
+    """All that it can mean."""
+
+
+def _parts(text: str) -> list[int]:
+    return list(map(int, _DIGITS.findall(text)))
+
+
+def _plain_values(text: str) -> set[Decimal]:
+    """1.500 is one and a half in one language, and fifteen hundred in another."""
+    runs = _DIGITS.findall(text)
+    values = set()
+    if len(runs) == 1 or _GROUPED.fullmatch(text):
+        values.add(Decimal("".join(runs)))
+    whole = text[: -len(runs[-1]) - 1]
+    is_decimal = len(runs) > 1 and text[len(whole)] in _DECIMAL_MARKS and runs[-1] != "000"
+    if is_decimal and (len(runs) == 2 or _GROUPED.fullmatch(whole)):
+        values.add(Decimal(f"{''.join(runs[:-1])}.{runs[-1]}"))
+    return values
+
+
+def _read(text: str) -> list[Number]:
+    numbers = []
+    for match in _NUMBER.finditer(text):
+        digits = match[0][:_LONGEST].rstrip(f".,:'’٫٬．{_SPACES}")
+        values = _plain_values(digits)
+        if _SCALE_WORD.match(text, match.end()):
+            values |= {value * 1000**power for value in values for power in range(1, 5)}
+        numbers.append(Number(_parts(_FULL_HOUR.sub("", digits)), values))
+    return numbers
+
+
+def _compound_value(text: str) -> Decimal:
+    """As in 3万5000 or 二十五. A power multiplies all before it that is smaller."""
+    digits = text.replace(",", "").translate(str.maketrans(_HAN_DIGITS))
+    terms: list[Decimal] = []
+    for part in _COMPOUND_PART.findall(digits):
+        if part not in _POWERS:
+            terms.append(Decimal(part))
+            continue
+        factor, smaller = 10 ** _POWERS[part], Decimal(0)
+        while terms and (terms[-1] < factor or not smaller):
+            smaller += terms.pop()
+        terms.append((smaller or Decimal(1)) * factor)
+    return sum(terms, Decimal(0))
+
+
+def _compounds(text: str) -> list[Number]:
+    """The numbers that are written with Chinese numerals, or with powers such as 万 and lakh."""
+    matches = _COMPOUND.findall(text) if _HAS_COMPOUND.search(text) else []
+    return [
+        Number(_parts(own), {_compound_value(own)})
+        for own in matches
+        if len(own) <= _LONGEST and _HAS_COMPOUND.search(own)
+    ]
+
+
+def _forms(part: int) -> set[int]:
+    """An hour has two clocks, and a year or a decade can lose its century."""
+    if part <= 2 * _NOON:
+        return {part, (part + _NOON) % (2 * _NOON), part + 2000}
+    if part < 100:
+        return {part, part + 1900, part + 2000}
+    return {part, part % 100} if 1000 < part < 2100 else {part}
+
+
+def _is_among(number: Number, others: list[Number]) -> bool:
+    if any(number.values & other.values for other in others):
+        return True
+    parts = {part for other in others for part in other.parts}
+    return all(_forms(part) & parts for part in number.parts)
+
+
+def _may_be_a_word(number: Number) -> bool:
+    hour = number.parts if len(number.parts) == 1 else []
+    return not _SPELT_OUT.isdisjoint([*number.values, *hour])
+
+
+def has_any(text: str) -> bool:
+    return _DIGITS.search(text) is not None
+
+
+def are_kept(source: str, translation: str) -> bool:
+    """A small or round number may have become a word, unless another stands in its place."""
+    if set(_NUMBER.findall(source)) <= set(_NUMBER.findall(translation)):
+        return True
+    given, found = _read(source), _read(translation)
+    given_compounds, found_compounds = _compounds(source), _compounds(translation)
+    offered, asked = found + found_compounds, given + given_compounds
+    kept = [own for own in given_compounds if any(own.values & o.values for o in offered)]
+    missing = [own for own in given if not _is_among(own, offered + kept)]
+    if not all(map(_may_be_a_word, missing)):
+        return False
+    return bool(not missing or all(_is_among(own, asked) for own in found))

@@ -52,8 +52,8 @@ def failing_shares(test_set):
     halves = [test_set.select(part) for part in (range(count // 2), range(count // 2, count))]
     failures = Counter()
     for own, other in (halves, halves[::-1]):
-        checker = checks.Checker(Corpus(other.sources, other.references))
-        checker.sources = own.sources
+        checker = checks.Checker(Corpus(own.sources, own.references))
+        checker.vocabulary = checks.prose.Vocabulary(other.references[0], other.sources)
         failures.update(
             name for names in checker.failed(own.references[0]).values() for name in names
         )

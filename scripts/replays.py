@@ -43,11 +43,13 @@ class Population:
     sources: list[str] | None = None
 
     @classmethod
-    def read(cls, folder, references, ending):
+    def read(cls, folder, references, ending, sources=None):
         def lines(level):
             return DataFile(folder / f"{level}.{ending}").lines
 
-        return cls(DataFile(references).lines, lines("F16"), {own: lines(own) for own in LEVELS})
+        levels = {own: lines(own) for own in LEVELS}
+        sources = sources and DataFile(sources).lines
+        return cls(DataFile(references).lines, lines("F16"), levels, sources)
 
     @cached_property
     def metric(self):
@@ -190,7 +192,8 @@ def wrong_share(method, population, replays, count=None):
 
 
 def t5_ladder(data=DATA):
-    return Population.read(data / "t5-ladder", data / "ntrex/newstest2019-ref.deu.txt", "de")
+    sources, references = (data / f"ntrex/newstest2019-{n}.txt" for n in ("src.eng", "ref.deu"))
+    return Population.read(data / "t5-ladder", references, "de", sources)
 
 
 def llama_cases(data=DATA):

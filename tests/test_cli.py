@@ -68,21 +68,28 @@ def test_json_is_one_object_of_the_promised_shape(tiny):
     assert {"metric", "delta", "ci", "p"} <= set(comparison)
 
 
-def test_a_result_fits_80_columns_and_loses_no_column(tiny):
+def test_a_result_fits_80_columns_and_has_all_that_was_asked_for(tiny):
     result = invoke("eval", tiny, *SMALL, "--quants", "F16,Q4_0", "--likelihood", "--ter")
     assert max(map(len, result.stdout.splitlines())) <= 80 and "llama_" not in result.stderr
     for word in (
-        "Bits",
         "At most",
         "TER",
-        "Same",
+        "KL [95%]",
+        "KL 99%",
         "Perplexity",
         "Top token",
-        "Tokens/s",
-        "Peak RAM",
         "model-written",
     ):
         assert word in result.stdout
+
+
+def test_the_default_screen_has_24_rows_and_ends_in_the_answer(tiny):
+    arguments = ["eval", tiny, *SMALL, "--quants", "F16,Q8_0,Q5_1,Q5_0,Q4_1,Q4_0"]
+    lines = invoke(*arguments).stdout.splitlines()
+    answer = " ".join(json.loads(invoke(*arguments, "--json").stdout)["verdict"]["lines"])
+    assert len(lines) < 24 and "KL" not in lines[0] and " ".join(lines).endswith(answer)
+    alone = invoke("eval", tiny, *SMALL).stdout
+    assert all(word in alone for word in ("Bits", "Tokens/s", "Peak RAM", "Back end"))
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ def test_the_headline_command_with_no_other_flag(hub, shared, tmp_path):
     hub.repos[SEVENTY] = {"llama-2-70b.Q4_K_M.gguf": model.read_bytes()}
     serve_test_set(hub, next(shared.glob("wmt20_mlqe_task1/en-de/*")).read_bytes())
     out, err = commands.run("eval", "llama-2-70b.Q4_K_M.gguf")
-    assert "995 sentences" in out and "machine translations" in out and "top-p 0.1" in out
+    assert "995 sentences" in out and "machine translations" in out
+    assert "top-p 0.1" in commands.run(*out.partition("Details     gguf-bleu ")[2].split()[:3])[0]
     assert "Published   llama-2-70b: BLEU 34.2" in out
     assert (
         err.index("To download: llama-2-70b:Q4_K_M")

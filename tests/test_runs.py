@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gguf_bleu import InputError, compare, evaluate
-from gguf_bleu.events import Cell, Note, Stage
+from gguf_bleu.events import Cell, Stage, Translating
 from gguf_bleu.runs import store
 from tests.support import commands
 
@@ -100,14 +100,14 @@ def test_a_stopped_fresh_grid_does_not_renew_a_cell_twice(tiny):
         if isinstance(event, Cell) and event.number == 2:
             raise KeyboardInterrupt
 
-    def loads():
+    def starts():
         evaluate(tiny, on_event=(events := []).append, **options)
-        return sum(isinstance(e, Note) and e.text.startswith("Plan") for e in events)
+        return sum(isinstance(e, Translating) and not e.fraction for e in events)
 
     options = {"shots": "0,1", "fresh": True, **SMALL}
     with pytest.raises(KeyboardInterrupt):
         evaluate(tiny, on_event=stop_at_the_second, **options)
-    assert (loads(), loads()) == (1, 2)
+    assert (starts(), starts()) == (1, 2)
 
 
 def test_cells_that_are_one_run_count_once(tiny):

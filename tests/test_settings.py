@@ -28,7 +28,9 @@ def test_the_commands_and_the_apis_defaults_agree(name):
     first, *keywords = inspect.signature(FUNCTIONS[name]).parameters.values()
     parsed = main.commands[name].make_context(name, ["x"], click.Context(main)).params
     given = {
-        key: value for key, value in parsed.items() if key not in (first.name, "report", "as_json")
+        key: value
+        for key, value in parsed.items()
+        if key not in (first.name, "report", "as_json", "check")
     }
     defaults = {
         own.name: own.default for own in keywords if own.name not in ("on_event", "also_writes")

@@ -8,7 +8,7 @@ from gguf_bleu.cli.output import fact_lines, table_lines, text_lines
 from gguf_bleu.report import table, wording
 from gguf_bleu.report.table import Column
 from gguf_bleu.results.result import Result, SearchEnd
-from gguf_bleu.text import printable
+from gguf_bleu.text import listed, printable
 
 _ROWS = 23  # and one for the prompt
 
@@ -71,6 +71,7 @@ def _facts(result: Result, is_brief: bool) -> Sequence[tuple[str, str]]:
         ("Test set", wording.sentences(result)),
         ("References", None if result.test_set.kind == "unknown" else wording.references(result)),
         ("Unwrapped", f"{unwrapped:,} taken out of other text" if unwrapped else None),
+        ("Back end", listed(dict.fromkeys(run.backend or "" for run in result.by_pair[0].runs))),
         ("Details", _details(result)),
     ]
     if not _details(result):

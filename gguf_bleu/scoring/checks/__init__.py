@@ -4,8 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
+from gguf_bleu import storage
 from gguf_bleu.scoring.checks import markup, numbers, prose
 from gguf_bleu.scoring.metrics import Corpus
 from gguf_bleu.text import words
@@ -37,15 +40,22 @@ _RISK = 0.005  # for each check, since there are several, and a search looks oft
 
 class Checker:
     def __init__(self, corpus: Corpus) -> None:
-        self.sources = corpus.sources or [""] * len(corpus.references[0])
-        self.vocabulary = prose.Vocabulary(corpus.references[0], corpus.sources or ())
+        self.corpus = corpus
+        self._key = storage.digest([corpus.sources, corpus.references[0]])
+
+    @cached_property
+    def vocabulary(self) -> prose.Vocabulary:
+        return prose.Vocabulary(self.corpus.references[0], self.corpus.sources or ())
 
     def failed(self, translations: Sequence[str], cut: Collection[int] = ()) -> Failed:
-        found = {}
-        for n, (source, text) in enumerate(zip(self.sources, translations, strict=False)):
-            if checks := (*(["cut"] if n in cut else ()), *self._faults(source, text)):
-                found[n] = checks
-        return found
+        def check_all() -> list[tuple[int, tuple[str, ...]]]:
+            pairs = zip(self.corpus.sources or repeat(""), translations, strict=False)
+            faults = (tuple(self._faults(*pair)) for pair in pairs)
+            return [(n, own) for n, own in enumerate(faults) if own]
+
+        stored = storage.cached("checks", [self._key, list(translations)], check_all)
+        found = {n: tuple(faults) for n, faults in stored}
+        return found | {n: ("cut", *found.get(n, ())) for n in cut if n < len(translations)}
 
     def _faults(self, source: str, text: str) -> Iterator[str]:
         if not (own_words := words(text)):

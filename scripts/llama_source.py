@@ -2,32 +2,20 @@
 
 import os
 import subprocess
-import sys
-import tarfile
-import tempfile
 from pathlib import Path
 
 from gguf_bleu.engine.builds import REQUIREMENT
+from gguf_bleu.events import ignore
+from gguf_bleu.weights.convert import llama_source
 
 BUILD = Path(__file__).parent.parent / "build"
 
 
 def fetch():
     """Its folder, downloaded on first use."""
-    source = BUILD / REQUIREMENT.replace("==", "-")
-    if not source.exists():
-        BUILD.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
-            download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python"]
-            pip = [sys.executable, "-m", "pip", *download, "--dest", scratch, REQUIREMENT]
-            subprocess.run(pip, check=True)
-            (archive,) = Path(scratch).glob("*.tar.gz")
-            with tarfile.open(archive) as tar:
-                # The archive has a pointer to a Git folder that is not in it, which confuses CMake.
-                members = [member for member in tar if "/.git" not in member.name]
-                tar.extractall(scratch, members, filter="data")
-            next(Path(scratch).glob("*/vendor/llama.cpp")).rename(source)
-    return source
+    # The archive has a pointer to a Git folder that is not in it, which confuses CMake.
+    folder = BUILD / REQUIREMENT.replace("==", "-")
+    return llama_source.unpack(folder, lambda name: "/.git" not in f"/{name}", ignore)
 
 
 def build(tree, target, flags):

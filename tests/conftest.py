@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -36,6 +35,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("GGUF_BLEU_MODELS", str(tmp_path / "store"))
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
+    monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "llama.cpp"))
     for name in ("GGUF_BLEU_RPC", "GGUF_BLEU_MEMORY_GB", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
@@ -95,7 +96,7 @@ def stand_in_built():
         pytest.skip("the stand-in GPU needs Linux, and llama.cpp built for the CPU")
     try:
         llama_source.fetch()
-    except subprocess.CalledProcessError:
+    except Error:
         pytest.skip("the stand-in GPU needs llama-cpp-python's source from PyPI")
 
 

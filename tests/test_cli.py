@@ -175,7 +175,9 @@ def test_models_lists_the_catalogue_and_local_files(tiny):
     Path("store/mine.gguf").symlink_to(tiny)
     Path("store/page.gguf").write_text("<html>")
     out = invoke("models").stdout
-    assert "41.4 GB" in out and re.search(r"mine.gguf +F32", out) and "saved web page" in out
+    assert (
+        "41.4 GB" in out and re.search(r"mine +models folder +F32", out) and "saved web page" in out
+    )
 
 
 def test_the_api_prints_nothing_and_needs_no_main_guard(tiny):

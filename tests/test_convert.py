@@ -36,27 +36,6 @@ def test_both_kinds_of_tokenizer_json(kind, tokenizer, splitter, tmp_path):
     assert made.shape.vocabulary == checkpoints.VOCABULARY
 
 
-def test_a_tokenizer_that_llama_cpp_would_not_match_is_refused(tmp_path):
-    tokenizer = checkpoints.tokenizer_json("bytes") | {"normalizer": {"type": "Lowercase"}}
-    with pytest.raises(InputError, match="unlike the checkpoint's own tokenizer"):
-        pull(checkpoints.build(tmp_path / "tuned", tokenizer))
-    assert [path.suffix for path in (tmp_path / "store").iterdir()] in ([], [".lock"])
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"model_type": "qwen3"},
-        {"hidden_act": "gelu"},
-        {"quantization_config": {"bits": 4}},
-        {"rope_scaling": {"type": "longrope", "factor": 2}},
-    ],
-)
-def test_what_is_not_handled_names_the_other_converter(settings, tmp_path):
-    with pytest.raises(InputError, match=r"convert_hf_to_gguf\.py"):
-        pull(checkpoints.build(tmp_path / "tuned", **settings))
-
-
 def test_a_missing_or_short_shard_is_named(tmp_path):
     folder = checkpoints.build(tmp_path / "tuned")
     shard = folder / "model-00002-of-00002.safetensors"

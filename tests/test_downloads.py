@@ -262,12 +262,3 @@ def test_too_little_disk_is_found_first(tmp_path):
     file = File(tmp_path / "big.gguf", (Remote(Repo("me/m"), "big.gguf", room + 1),))
     with pytest.raises(InputError, match=r"free, and .* are needed"):
         supply.announce([Source("big", None, (file,))], WeightOptions(tmp_path), print)
-
-
-def test_a_checkpoint_that_cannot_be_converted_is_refused_before_its_weights(hub):
-    hub.repos["me/other"] = {
-        "config.json": b'{"model_type": "qwen3"}',
-        "model.safetensors": bytes(9000),
-    }
-    assert "convert_hf_to_gguf.py" in commands.error("eval", "me/other", "--data", "sample")
-    assert hub.downloads == [("config.json", 0)]

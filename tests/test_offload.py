@@ -74,6 +74,16 @@ def test_partial_and_full_offload_agree_with_the_cpu(devices, model):
     assert run("auto", fresh=True)[0].translations == offloaded.translations
 
 
+def test_a_quantized_cache_agrees_with_the_cpus(devices, model):
+    options = {"data": "sample", "limit": 40, "max_tokens": 4, "likelihood": True}
+    cpu, offloaded = (
+        evaluate(model, kv_cache="f16,q8_0,q4_0", gpu_layers=layers, **options).runs[1:]
+        for layers in (0, "all")
+    )
+    for ours, theirs in zip(offloaded, cpu, strict=True):
+        assert ours.kl.mean == pytest.approx(theirs.kl.mean, rel=0.5)
+
+
 def test_a_real_model_translates_as_on_the_cpu(devices, real):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     options = {"data": "sample", "limit": 4, "shots": 1, "max_tokens": 12, "temperature": 0}

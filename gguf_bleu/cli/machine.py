@@ -30,15 +30,18 @@ def pull(models: tuple[str, ...], **given: Any) -> None:
         click.echo(printable(str(path)))
 
 
-@click.command(cls=options.Command, settings="FolderSettings")
+@click.group(cls=options.Group, settings="FolderSettings", invoke_without_command=True)
 @options.as_json
-def models(models_dir: str | None, as_json: bool) -> None:
-    """List Llama 2's files and local ones, with what fits this machine.
+@click.pass_context
+def models(ctx: click.Context, models_dir: str | None, as_json: bool) -> None:
+    """List the models on this machine and Llama 2's, with what fits.
 
     \b
     Example:
       gguf-bleu models
     """
+    if ctx.invoked_subcommand:
+        return
     from dataclasses import asdict
     from itertools import groupby
 
@@ -53,6 +56,19 @@ def models(models_dir: str | None, as_json: bool) -> None:
             {"catalogue": list(map(asdict, known)), "local": list(map(asdict, local))}
         )
         return
+    groups: dict[tuple[str, str], list[inventory.ListedFile]] = {}
+    for item in sorted(local, key=lambda item: -item.size):
+        groups.setdefault((item.model, item.store), []).append(item)
+    listed = [
+        (*(("", "") if n else names), item.level or "", size(item.size), item.fit)
+        for names, group in sorted(groups.items(), key=lambda group: group[0][0].lower())
+        for n, item in enumerate(group)
+    ]
+    if listed:
+        output.show(output.table_lines(("On this machine", "In", "Level", "Size", "Fits"), listed))
+    else:
+        output.say("No model is on this machine yet.")
+    output.say(f"\nThe models folder is {folder}. Llama 2 can be downloaded by name:\n")
     families = {name: list(group) for name, group in groupby(known, lambda item: item.name)}
     rows = [
         (str(row[0].level), *(f"{size(item.size):>7}  {item.fit}" for item in row))
@@ -62,12 +78,32 @@ def models(models_dir: str | None, as_json: bool) -> None:
     output.say(
         "\nBeside each size: GPU, CPU, the layers that fit the GPU, or no. Tight needs more memory than "
         "is free now. Name one as "
-        "llama-2-7b:Q4_K_M or llama-2-7b.Q4_K_M.gguf, and a chat model as llama-2-7b-chat.\n"
+        "llama-2-7b:Q4_K_M or llama-2-7b.Q4_K_M.gguf, and a chat model as llama-2-7b-chat."
     )
-    output.say(f"In {folder}:" if local else f"No GGUF file is in {folder}.")
-    if local:
-        rows = [(i.name, i.level or "", size(i.size) if i.size else "", i.fit) for i in local]
-        output.show(output.table_lines(("File", "Level", "Size", "Fits"), rows))
+
+
+@models.command(cls=options.Command, settings="FolderSettings")
+@options.models
+@click.pass_context
+def remove(ctx: click.Context, models: tuple[str, ...], models_dir: str | None) -> None:
+    """Delete files that gguf-bleu has downloaded or made. Their stored results stay usable.
+
+    MODEL is a name from the list, with :LEVEL for only that one.
+
+    \b
+    Example:
+      gguf-bleu models remove llama-2-7b:Q2_K
+    """
+    from gguf_bleu import storage
+    from gguf_bleu.cli import progress
+    from gguf_bleu.weights import removal
+
+    assert ctx.parent
+    folder = storage.models_dir(models_dir or ctx.parent.params["models_dir"])
+    with progress.display() as listener:
+        removed = removal.remove(models, folder, listener)
+    for path, freed in removed.items():
+        click.echo(printable(f"Removed {path} ({size(freed)})"), err=True)
 
 
 @click.command(cls=options.Command, settings="FolderSettings")

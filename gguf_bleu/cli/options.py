@@ -45,6 +45,10 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
 
+class Group(Command, click.Group):
+    pass
+
+
 def _joined(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
     return ",".join(values) if values else None
 

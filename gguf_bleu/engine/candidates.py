@@ -8,7 +8,7 @@ from typing import Literal
 from gguf_bleu.engine import backends, footprint
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Device, Machine
-from gguf_bleu.engine.work import MAX_PARALLEL, Lengths, Plan
+from gguf_bleu.engine.work import MAX_PARALLEL, USUAL_CACHE, Lengths, Plan
 
 _PARALLEL = (MAX_PARALLEL, 192, 128, 96, 64, 48, 32, 24, 16, 8, 4, 2, 1)
 _CPU_PARALLEL = 128  # more gains nothing on a CPU, and a resumed run repeats more
@@ -29,6 +29,7 @@ class PlacementOptions:
     gpu_layers: int | Literal["auto", "all"] = "auto"
     parallel: int | None = None
     threads: int | None = None
+    kv_cache: str = USUAL_CACHE
 
 
 def _rounded(cells: float) -> int:
@@ -67,7 +68,7 @@ def on_cpu(
     # Q4_0 and its like are faster repacked. Either way the wrong choice costs half as much again.
     repack = not (machine.x86 and shape.k_quants)
     for plan in _sized(shape, lengths, most, options.parallel, threads, lanes):
-        yield replace(plan, repack=repack)
+        yield replace(plan, repack=repack, kv_cache=options.kv_cache)
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def on_devices(
     steps = _steps(shape, options)
     whole = [step for step in steps if step == (shape.layer_count, 0)]
     partial = steps[len(whole) :]
-    for plan in _sized(shape, lengths, most, options.parallel, options.threads or machine.cores):
+    for sized in _sized(shape, lengths, most, options.parallel, options.threads or machine.cores):
+        plan = replace(sized, kv_cache=options.kv_cache)
         if shape.encoder or first.shared:
             yield Ladder(plan, steps)
             continue

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gguf_bleu.engine import backends
-from gguf_bleu.engine.work import MAX_OUTPUTS, Plan
+from gguf_bleu.engine.work import CACHE_BITS, MAX_OUTPUTS, USUAL_CACHE, Plan
 
 HOST = "host"
 _PROCESS = 90_000_000  # Python, numpy, llama.cpp and a vocabulary
@@ -43,6 +43,10 @@ class Shape:
     def with_adapter(self, size: int) -> Self:
         share = size // len(self.weights)
         return replace(self, weights=[count + share for count in self.weights])
+
+    def with_cache_type(self, kv_cache: str) -> Self:
+        factor = CACHE_BITS[kv_cache] / CACHE_BITS[USUAL_CACHE]
+        return replace(self, cache_per_token=[round(n * factor) for n in self.cache_per_token])
 
     def with_cache_scaled(self, factor: float) -> Self:
         cache = [round(size * factor) for size in self.cache_per_token]

@@ -13,11 +13,12 @@ import numpy as np
 from gguf_bleu.engine import backends, devices
 from gguf_bleu.engine.library import errors, failure, ggml, llama, watching
 from gguf_bleu.engine.sampling import Logits
-from gguf_bleu.engine.work import EXPERT_TENSORS, MAX_OUTPUTS, MAX_PARALLEL, Plan
+from gguf_bleu.engine.work import EXPERT_TENSORS, MAX_OUTPUTS, MAX_PARALLEL, USUAL_CACHE, Plan
 from gguf_bleu.errors import InputError
 
 BatchToken = tuple[int, int, int, bool]
 """A token, its position, its sequence, and whether its logits are wanted."""
+_CACHE_TYPES = {"f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2}
 _ALL_LAYERS = 10_000
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -85,10 +86,12 @@ class Model:
         errors.clear()
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
-            raise failure(
-                f"load {path.name}",
-                "The file is damaged, or newer than this llama.cpp. Get it again, or try another.",
+            advice = (
+                "The file is damaged, or newer than this llama.cpp. Get it again, or try another."
             )
+            if path.name.startswith("sha256-"):
+                advice = "Some of Ollama's files run only in Ollama. Take that model's GGUF from the Hub."
+            raise failure(f"load {path.name}", advice)
         self._vocab = llama.llama_model_get_vocab(self.handle)
         self.vocabulary: int = llama.llama_vocab_n_tokens(self._vocab)
         self.has_encoder: bool = llama.llama_model_has_encoder(self.handle)
@@ -104,6 +107,8 @@ class Model:
     def open_context(self, params: Any) -> Any:
         errors.clear()
         if not (handle := llama.llama_init_from_model(self.handle, params)):
+            if params.type_k != _CACHE_TYPES[USUAL_CACHE]:
+                raise failure("make that cache for this model", "Choose another --kv-cache.")
             raise failure("prepare the model", "The file may be damaged. Get it again.")
         errors.clear()
         return handle
@@ -198,6 +203,7 @@ class Context:
         params.n_seq_max = plan.parallel + 1
         params.n_outputs_max = min(MAX_OUTPUTS, plan.batch)
         params.n_threads = params.n_threads_batch = plan.threads
+        params.type_k = params.type_v = _CACHE_TYPES[plan.kv_cache]
         params.kv_unified = params.swa_full = True
         if model.has_flash_attention:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED

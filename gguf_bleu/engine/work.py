@@ -127,6 +127,11 @@ PROTOCOL_LENGTHS = Lengths(995, 287, 32, 36, 68, 132, 132)
 """Like those of the default test set and prompt, for Llama 2."""
 
 
+USUAL_CACHE = "f16"
+CACHE_BITS = {"f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5}
+"""For each value of a cache, by its type."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that decides which batches llama.cpp sees, and where it computes them."""
@@ -144,6 +149,7 @@ class Plan:
     """Waves that run side by side, each with a cache and `threads` of its own."""
     host_experts: int = 0
     """This many of the first layers keep their experts on the host, wherever the rest of them is."""
+    kv_cache: str = USUAL_CACHE
 
     @property
     def refills(self) -> bool:

@@ -1,6 +1,6 @@
 """The runs of a search: each level is obtained when it is first needed, and one is loaded at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from gguf_bleu import events
@@ -16,6 +16,7 @@ from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import Look
 from gguf_bleu.weights import supply
+from gguf_bleu.weights.sources import Source
 
 
 class Bench:
@@ -53,6 +54,12 @@ class Bench:
         self.preflight.check_before_download(cell)
         supply.announce([cell.source], cell.weights, self.budget.listen)
         return Job.obtain(cell, self.budget.listen, self.preflight.settings.verbose)
+
+    def discard(self, sources: Iterable[Source], needed: Iterable[Source]) -> None:
+        if self.preflight.settings.discard and self.jobs:
+            self._loader.unload()
+            options = next(iter(self.jobs.values()))[0].cell.weights
+            supply.discard(sources, needed, options, self.budget.listen)
 
     def first(self, level: str, count: int) -> list[Run]:
         """The first so many sentences of a level that is among `jobs`."""

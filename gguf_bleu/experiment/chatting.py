@@ -27,6 +27,7 @@ def memory(shape: Shape, context: int) -> int:
 
 
 def _measured(job: Job, context: int) -> float:
+    job.restore()
     tokens = _tokens(job.shape, context)
     lengths = Lengths(
         count=1,

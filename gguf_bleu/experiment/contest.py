@@ -109,7 +109,7 @@ class Contest:
         named = [str(own.level) for own in rivals if own in self.lineup.named]
         names = [str(own.level) for own in rivals]
         usual = levels.bits(levels.USUAL)
-        start = min(names, key=lambda level: abs(levels.bits(level) - usual), default="")
+        start = min(names, key=lambda level: abs(self.sources[level].bits - usual), default="")
         if self.space and job:
             names = self._fitting(rivals, job, self.space)
             start, named = next(iter(names), ""), [level for level in named if level in names]
@@ -173,10 +173,22 @@ class Contest:
         self.search.record(level, self.bench.jobs[level][0].model.size, showings)
         self.emit(self._bounds(level))
 
+    def _discard_settled(self, next_level: str) -> None:
+        """All but the baseline, the best so far, and those that may be looked at again."""
+        outcomes = {level: own.outcome for level, own in self.search.findings.items()}
+        shown = [level for level in self.search.levels if outcomes.get(level) == "within"]
+        undecided = [level for level, outcome in outcomes.items() if outcome == "undecided"]
+        self.discard_all_but([self.baseline, next_level, *shown[-1:], *undecided])
+
+    def discard_all_but(self, levels: Sequence[str]) -> None:
+        tried = [self.sources[level] for level in self.bench.jobs]
+        self.bench.discard(tried, [self.sources[level] for level in levels])
+
     def _admit(self, level: str) -> bool:
         """Get its file, which tells for certain whether it is a new one, and whether it fits."""
         jobs = self.bench.jobs
         if level not in jobs:
+            self._discard_settled(level)
             job = self.bench.obtain(self._cell(self.sources[level]))
             if twin := next((other for other in jobs if jobs[other][0].run_id == job.run_id), None):
                 self.excluded[level] = f"same as {twin}"

@@ -1,5 +1,6 @@
 """From settings to the cells that they ask for."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
@@ -13,13 +14,15 @@ from gguf_bleu.data.loading import DataOptions
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import presets
 from gguf_bleu.engine.candidates import PlacementOptions
+from gguf_bleu.engine.work import CACHE_BITS
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Stage
 from gguf_bleu.experiment.recipe import Cell, Profile, Recipe
-from gguf_bleu.paths import as_path, as_paths
+from gguf_bleu.paths import as_paths
 from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
-from gguf_bleu.text import counted
-from gguf_bleu.weights import model, selection
+from gguf_bleu.text import counted, listed
+from gguf_bleu.weights import selection
+from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.sources import Source, WeightOptions
 
 S = TypeVar("S", bound=ExperimentSettings)
@@ -84,6 +87,18 @@ def _name_of(options: DataOptions) -> str:
     return options.data or known.DEFAULT
 
 
+def _adapters(settings: ExperimentSettings) -> list[Adapter | None]:
+    if isinstance(settings.lora, str | os.PathLike) and os.path.exists(settings.lora):
+        return [Adapter.parse(os.path.abspath(settings.lora))]  # whatever its name has in it
+    return settings.grid("lora", Adapter.parse) if settings.lora else [None]
+
+
+def _cache_type(text: str) -> str:
+    if text.lower() not in CACHE_BITS:
+        raise InputError(f"--kv-cache cannot be {text}.\nChoose from {listed(CACHE_BITS)}.")
+    return text.lower()
+
+
 def _for_each_pair(settings: S) -> list[S]:
     """Files are one source, and a reference for each pair in turn."""
     pairs = settings.grid("pair", lambda text: str(Pair.parse(text))) if settings.pair else []
@@ -122,14 +137,14 @@ def design(settings: ExperimentSettings) -> Design:
     """Whatever can be refused without reading the test set is refused first."""
     shots, styles = settings.grid("shots", int), settings.grid("prompt", prompts.Style.parse)
     samplers = {n: presets.overridden(n, settings.overrides) for n in settings.grid("preset", str)}
-    lora = as_path(settings.lora) if settings.lora else None
-    if lora:
-        model.check_adapter(lora)
-    weights, data = selection.weight_options(settings), given.data_options(settings)
+    loras, caches = _adapters(settings), settings.grid("kv_cache", _cache_type)
+    weights = selection.weight_options(settings, settings.discard)
+    data = given.data_options(settings)
     example_data = given.example_options(settings.examples, data)
     inputs = [*data.paths, *(example_data.paths if example_data else ())]
     inputs += [Path(style.name) for style in styles if style.template is not None]
-    inputs += filter(None, (lora, weights.imatrix))
+    inputs += [path for lora in loras if lora for path in lora.inputs]
+    inputs += filter(None, [weights.imatrix])
     outputs.check(as_paths(settings.also_writes), inputs)
 
     settings.on_event(Stage("data", _name_of(data)))
@@ -143,9 +158,11 @@ def design(settings: ExperimentSettings) -> Design:
             seed=settings.seed,
             max_tokens=settings.max_tokens or (ARTICLE_TOKENS if test_set.article else None),
             lora=lora,
-            placement=PlacementOptions(settings.gpu_layers, settings.parallel, settings.threads),
+            placement=PlacementOptions(
+                settings.gpu_layers, settings.parallel, settings.threads, cache
+            ),
         )
-        for style, count, preset in product(styles, shots, samplers)
+        for lora, cache, style, count, preset in product(loras, caches, styles, shots, samplers)
     ]
     return Design(
         recipes=recipes, test_set=test_set, profile=profile, weights=weights, inputs=inputs

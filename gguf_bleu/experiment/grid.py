@@ -89,7 +89,7 @@ class Grid:
                     work.append((cell, job))
         if work:
             self.preflight.warn_of_idle_gpu()
-        supply.announce([cell.source for _, cell in self._open()], weights, self.emit)
+        supply.announce([cell.source for cell, _ in work], weights, self.emit)
         # A single model that is here gets a better forecast from its own plan.
         if len(work) > 1 or any(job is None for _, job in work):
             seconds = sum(self._seconds(cell, job) for cell, job in work)
@@ -108,9 +108,7 @@ class Grid:
             for number, (n, cell) in enumerate(self._remaining(), 1):
                 self.emit(events.Cell(number, count, self.labels[n]))
                 with self._contained(n):
-                    if not self.preflight.ready(cell):  # making a level takes memory too
-                        loader.unload()
-                    job = jobs[n] = Job.obtain(cell, self.emit, settings.verbose)
+                    job = jobs[n] = self._job(cell, loader)
                     fresh = settings.fresh and job.run_id not in renewed
                     with Recorder(job, loader, fresh) as recorder:
                         recorder.translate(scorings[n % self.pair_count].bleu)
@@ -120,12 +118,28 @@ class Grid:
                         if settings.likelihood:
                             self._measure(recorder, self._baseline_for(n, jobs))
                         runs[n] = recorder.run
+                if settings.discard:
+                    self._discard(n, loader)
         if settings.fresh:
             storage.remember("fresh", key, [])
         entrants: dict[int, list[Run]] = {}
         for n, _ in self._open():
             entrants.setdefault(n // self.pair_count, []).append(runs[n])
         return entrants
+
+    def _job(self, cell: Cell, loader: Loader) -> Job:
+        job = self.preflight.ready(cell)
+        if job and (job.has_file or (store.path(job.run_id).exists() and not self.settings.fresh)):
+            return job
+        loader.unload()  # making a level takes memory too
+        return Job.obtain(cell, self.emit, self.settings.verbose)
+
+    def _discard(self, done: int, loader: Loader) -> None:
+        needed = [cell.source for n, cell in self._open() if n > done]
+        if self.cells[done].source not in needed:
+            loader.unload()
+            finished = (cell.source for cell in self.cells[: done + 1])
+            supply.discard(finished, needed, self.cells[0].weights, self.emit)
 
     def _baseline_for(self, n: int, jobs: Mapping[int, Job]) -> Job | None:
         """None if there is nothing to compare."""

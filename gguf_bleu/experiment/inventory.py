@@ -11,8 +11,7 @@ from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS
 from gguf_bleu.errors import Error, RunError
-from gguf_bleu.experiment import plans
-from gguf_bleu.weights import catalogue, model
+from gguf_bleu.weights import catalogue, levels, local, model
 
 
 def driver_problem(device: Device) -> str | None:
@@ -52,6 +51,14 @@ class ListedModel:
     """As `fit` gives it, or why a local file is no model."""
 
 
+@dataclass(frozen=True)
+class ListedFile(ListedModel):
+    model: str
+    """What names it and its other levels."""
+    store: str
+    path: str
+
+
 def catalogue_models(machine: Machine) -> list[ListedModel]:
     """The base models. Each chat model has the same sizes."""
     families = {name: entry.family for name, entry in catalogue.MODELS.items() if entry.published}
@@ -62,17 +69,22 @@ def catalogue_models(machine: Machine) -> list[ListedModel]:
     return found
 
 
-def local_models(folder: Path, machine: Machine) -> list[ListedModel]:
+def _described(path: Path, machine: Machine) -> tuple[str | None, int, str]:
+    if path.is_dir():
+        return "checkpoint", sum(file.stat().st_size for file in path.glob("[!.]*")), ""
+    try:
+        own = model.inspect(path)
+    except (Error, OSError) as error:
+        size = path.stat().st_size if path.exists() else 0
+        return None, size, str(error).partition("\n")[0]
+    return own.level, own.size, fit(usual_plan(own.shape, machine))
+
+
+def local_models(folder: Path, machine: Machine) -> list[ListedFile]:
     found = []
-    for path in sorted(folder.rglob("[!.]*.gguf")):
-        name = path.relative_to(folder).as_posix()
-        if path == model.shards(path)[0]:
-            try:
-                own = model.inspect(path)
-                with Worker() as worker:  # one for each file, since a damaged one can end it
-                    simulate = plans.simulator(worker, path, own.shape)
-                    sized = usual_plan(own.shape, machine, simulate)
-                found.append(ListedModel(name, own.level, own.size, fit(sized)))
-            except (Error, OSError) as error:
-                found.append(ListedModel(name, None, 0, str(error).partition("\n")[0]))
+    for own in local.everywhere(folder):
+        level, size, fits = _described(own.path, machine)
+        level = own.level if level and own.level and own.level not in levels.BITS else level
+        name = own.path.relative_to(folder).as_posix() if own.store == local.OURS else own.name
+        found.append(ListedFile(name, level, size, fits, own.name, own.store, str(own.path)))
     return found

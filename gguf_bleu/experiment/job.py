@@ -12,32 +12,56 @@ from gguf_bleu import prompts, storage
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.engine.work import Setup
+from gguf_bleu.errors import InputError, RunError
 from gguf_bleu.events import Listener
 from gguf_bleu.experiment import environment
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.runs import codec
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import Head, RunInfo, Spec
-from gguf_bleu.weights import supply
-from gguf_bleu.weights.model import ModelFile, inspect
+from gguf_bleu.weights import levels, supply
+from gguf_bleu.weights.model import ModelFile
 
 
 @dataclass(frozen=True)
 class Job:
     cell: Cell
     model: ModelFile
+    """It may have been removed. Its stored runs need only what it held."""
+    adapter: Path | None
     emit: Listener
     verbose: bool = False
 
     @classmethod
     def obtain(cls, cell: Cell, emit: Listener, verbose: bool = False) -> Self:
-        """Download or make the model, if need be."""
-        return cls(cell, supply.obtain(cell.source, cell.weights, emit, verbose), emit, verbose)
+        """Download or make the model and the adapter, if need be."""
+        lora = cell.recipe.lora
+        adapter = lora.obtain(cell.source, cell.weights, emit) if lora else None
+        return cls(
+            cell, supply.obtain(cell.source, cell.weights, emit, verbose), adapter, emit, verbose
+        )
 
     @classmethod
-    def if_ready(cls, cell: Cell, emit: Listener, verbose: bool = False) -> Self | None:
-        path = supply.ready(cell.source, cell.weights, emit)
-        return cls(cell, inspect(path), emit, verbose) if path else None
+    def if_known(cls, cell: Cell, emit: Listener, verbose: bool = False) -> Self | None:
+        lora = cell.recipe.lora
+        adapter = lora.ready(cell.weights.models, emit) if lora else None
+        model = supply.known(cell.source, cell.weights, emit)
+        return cls(cell, model, adapter, emit, verbose) if model and (adapter or not lora) else None
+
+    @property
+    def has_file(self) -> bool:
+        return all(file.exists() for file in self.model.files)
+
+    def restore(self) -> None:
+        """Get the model's file again, if it has been removed."""
+        if self.has_file:
+            return
+        source, weights, expected = self.cell.source, self.cell.weights, self.spec.model
+        supply.announce([source], weights, self.emit)
+        if supply.obtain(source, weights, self.emit, self.verbose).sha256(self.emit) != expected:
+            raise RunError(
+                f"{source.label} has changed since it was removed.\nRun the same command again."
+            )
 
     @cached_property
     def prompt_format(self) -> prompts.PromptFormat:
@@ -52,6 +76,12 @@ class Job:
 
     @cached_property
     def layout(self) -> prompts.Layout:
+        lacks_template = self.cell.source.has_foreign_template and not self.model.chat_template
+        if self.style.name == "chat" and lacks_template:
+            raise InputError(
+                f"The chat template of {self.cell.source.name} is in Ollama's own language, and its "
+                "file has none.\nUse --prompt few-shot, or write it as a template file for --prompt."
+            )
         return self.cell.layout(self.prompt_format)
 
     @cached_property
@@ -64,14 +94,14 @@ class Job:
 
     @cached_property
     def shape(self) -> Shape:
-        lora = self.cell.recipe.lora
-        return self.model.shape.with_adapter(lora.stat().st_size if lora else 0)
+        shape = self.model.shape.with_cache_type(self.cell.recipe.placement.kv_cache)
+        return shape.with_adapter(self.adapter.stat().st_size if self.adapter else 0)
 
     def setup(self, sized: SizedPlan) -> Setup:
         return Setup(
             model=self.model.files[0],
             plan=sized.plan,
-            lora=self.cell.recipe.lora,
+            lora=self.adapter,
             logit_scale=self.model.logit_scale,
             pinned=sized.pinned,
         )
@@ -79,9 +109,10 @@ class Job:
     @property
     def info(self) -> RunInfo:
         asked, model = self.cell.info, self.model
+        is_stated = asked.quant in ("", *levels.BITS)  # a header cannot state a publisher's own
         return structs.replace(
             asked,
-            quant=model.level,
+            quant=model.level if is_stated else asked.quant,
             file=model.files[0].name,
             size=model.size,
             bits=model.shape.bits,
@@ -94,10 +125,11 @@ class Job:
     @cached_property
     def spec(self) -> Spec:
         cell, recipe = self.cell, self.cell.recipe
+        placement = asdict(recipe.placement)
         answers = "chat" if self.chat_answers else "first line"
         return Spec(
             model=self.model.sha256(self.emit),
-            lora=storage.sha256(recipe.lora, self.emit) if recipe.lora else None,
+            lora=storage.sha256(self.adapter, self.emit) if self.adapter else None,
             data=cell.test_set.digest(),
             first=cell.test_set.first,
             profile=cell.profile.digest(),
@@ -105,7 +137,8 @@ class Job:
             sampling=recipe.sampling.values,
             seed=recipe.seed if recipe.sampling.temperature else None,
             max_tokens=recipe.max_tokens,
-            placement=asdict(recipe.placement),
+            kv_cache=placement.pop("kv_cache"),
+            placement=placement,
             engine=environment.fingerprint() | {"answers": answers},
         )
 

@@ -41,13 +41,14 @@ class Lineup:
     def of(cls, settings: PickSettings, options: WeightOptions) -> Self:
         name, level = names.split_level(str(settings.model), options.models)
         quants = [*selection.named_levels(settings), *filter(None, [level])]
+        place = names.locate(name, options, level)
         named = selection.find_sources(name, quants, options) if quants else []
         if not named:
-            sources = ladder.available(name, options)
+            sources = ladder.available(place)
         elif len(named) > 1 and is_nearly_lossless(named[0]):
             sources = named
         else:  # they lack a baseline
-            precise = filter(is_nearly_lossless, ladder.available(name, options))
+            precise = filter(is_nearly_lossless, ladder.available(place))
             sources = [own for own in precise if own.bits > named[0].bits] + named
         if named and len(sources) < 2:
             raise InputError(

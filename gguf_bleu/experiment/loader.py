@@ -32,6 +32,7 @@ class Loader:
     def worker(self, job: Job) -> Worker:
         if self.setup and self.setup.model != job.model.files[0]:
             self.unload()
+        job.restore()
         self._worker = self._worker or Worker(job.emit, job.verbose)
         return self._worker
 

@@ -70,6 +70,7 @@ def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> 
         name: str(jobs[0].model.files[0])
         for level, jobs in bench.jobs.items()
         for name in (level, jobs[0].run_id)
+        if jobs[0].has_file
     }
     return replace(
         _with_speeds(found, bench.speeds),

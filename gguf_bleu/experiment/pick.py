@@ -40,7 +40,7 @@ def _shuffled(whole: Design, settings: PickSettings, most: int) -> tuple[Design,
     """With each of its sentences' places in the whole set."""
     if len(whole.recipes) > 1:
         raise InputError(
-            "pick takes one --prompt and one --preset.\nTo compare them, use gguf-bleu eval."
+            "pick takes one --prompt, --preset, --lora and --kv-cache.\nTo compare them, use gguf-bleu eval."
         )
     order = list(range(whole.profile.count))
     random.Random(settings.seed).shuffle(order)
@@ -117,6 +117,9 @@ def run(asked: PickSettings) -> Result:
         except KeyboardInterrupt as stop:
             stopped_by, interruption = "interrupt", stop
         result = outcome.result(contest, stopped_by, len(orders[0]) < available)
+        if result.search and not stopped_by:
+            files = {level: str(jobs[0].model.files[0]) for level, jobs in bench.jobs.items()}
+            contest.discard_all_but([own for own in files if files[own] == result.search.file])
     result = replace(_going_on(result, asked, available), inputs=inputs)
     if export and result.by_pair:
         export.write(_in_set_order(result, wholes, orders), settings.on_event)

@@ -79,7 +79,7 @@ def require_plan(
         )
     if sized := placement.best_plan(shape, machine, lengths, options, simulate):
         return sized
-    free_hand = PlacementOptions()
+    free_hand = PlacementOptions(kv_cache=options.kv_cache)
     if placement.best_plan(shape, machine, lengths, free_hand, simulate):
         raise TooLargeError(
             f"{source.label} does not fit into memory with these settings.\n"

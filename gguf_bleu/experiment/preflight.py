@@ -31,7 +31,8 @@ class Preflight:
         return environment.this_machine()
 
     def ready(self, cell: Cell) -> Job | None:
-        return Job.if_ready(cell, self.emit, self.settings.verbose)
+        """Its model is here, or has been and is known."""
+        return Job.if_known(cell, self.emit, self.settings.verbose)
 
     def _estimate(self, cell: Cell) -> SizedPlan:
         return plans.estimate_plan(cell.source, self.machine, cell.recipe.placement, cell.count)
@@ -55,7 +56,7 @@ class Preflight:
         return placement.best_plan(job.shape, self.machine, lengths, cell.recipe.placement)
 
     def preview(self, cell: Cell, label: str) -> Preview:
-        if job := self.ready(cell):
+        if (job := self.ready(cell)) and job.has_file:
             with Loader() as loader:
                 layout, planned = job.layout, Runner(job, loader).preview().describe()
         else:

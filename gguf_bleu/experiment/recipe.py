@@ -2,7 +2,6 @@
 
 import heapq
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from gguf_bleu import prompts, storage
@@ -12,6 +11,7 @@ from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.sampling import Sampling
 from gguf_bleu.engine.work import BLOCK
 from gguf_bleu.runs.schema import RunInfo
+from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.sources import Source, WeightOptions
 
 _OPENING = 500
@@ -28,7 +28,7 @@ class Recipe:
     sampling: Sampling
     seed: int
     max_tokens: int | None
-    lora: Path | None
+    lora: Adapter | None
     placement: PlacementOptions
 
 
@@ -85,6 +85,8 @@ class Cell:
             prompt=recipe.style.name,
             shots=len(recipe.examples),
             preset=presets.name(recipe.preset, recipe.sampling),
+            kv_cache=recipe.placement.kv_cache,
+            publisher=self.source.publisher,
         )
 
     def layout(self, prompt_format: prompts.PromptFormat) -> prompts.Layout:

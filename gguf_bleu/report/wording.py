@@ -1,5 +1,6 @@
 """The sentences around a result's numbers."""
 
+from gguf_bleu.engine.work import USUAL_CACHE
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.scoring.checks import CHECKS
 from gguf_bleu.text import counted, listed
@@ -100,6 +101,7 @@ def _sampling(run: Scored) -> str:
 def _model(run: Scored) -> str:
     history = [
         run.requantized_from and f"requantized from {run.requantized_from}",
+        None if run.kv_cache == USUAL_CACHE else f"with a {run.kv_cache} cache",
         run.imatrix and f"made with the importance matrix {run.imatrix}",
     ]
     name = f"{run.model} with {run.lora}" if run.lora else run.model

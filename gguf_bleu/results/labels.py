@@ -10,7 +10,8 @@ def _aspects(info: RunInfo) -> dict[str, str]:
     return {
         "model": info.model,
         "level": info.quant,
-        "adapter": info.lora or "",
+        "adapter": info.lora or "base",
+        "cache": f"KV {info.kv_cache}",
         "shots": f"{info.shots}-shot",
         "preset": info.preset,
         "prompt": info.prompt,
@@ -28,6 +29,9 @@ def labels(infos: Sequence[RunInfo], spare: Sequence[str]) -> list[str]:
     if not shown or "model" in shown:
         shown |= {"model", "level"}
     names = [" ".join(text for key, text in own.items() if text and key in shown) for own in every]
+    publishers = [info.publisher for info in infos]
+    if len(set(names)) < len(set(zip(names, publishers, strict=True))):
+        names = [f"{own or ''} {name}".strip() for own, name in zip(publishers, names, strict=True)]
     return [
         f"{name} {extra}" if names.count(name) > 1 else name
         for name, extra in zip(names, spare, strict=True)

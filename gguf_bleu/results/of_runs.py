@@ -8,6 +8,7 @@ from msgspec import structs
 
 from gguf_bleu import prompts
 from gguf_bleu.engine.presets import PRESETS
+from gguf_bleu.engine.work import USUAL_CACHE
 from gguf_bleu.results import likelihoods, run_caveats
 from gguf_bleu.results.labels import labels
 from gguf_bleu.results.result import Published, Result, Scored, Sentences
@@ -30,7 +31,7 @@ def _published(run: Run) -> Published | None:
         and (spec.first, run.count) == (ARTICLE_SHOTS, _ARTICLE_SENTENCES)
         and (info.prompt, info.shots, info.lora) == ("few-shot", ARTICLE_SHOTS, None)
         and spec.sampling == PRESETS["llama-precise"].values
-        and spec.max_tokens == ARTICLE_TOKENS
+        and (spec.max_tokens, spec.kv_cache) == (ARTICLE_TOKENS, USUAL_CACHE)
     )
     return Published(*known.published) if known and known.published and follows_article else None
 

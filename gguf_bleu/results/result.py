@@ -54,7 +54,9 @@ class Scored:
     quant: str | None = None
     size: int | None = None
     bits: float | None = None
+    publisher: str | None = None
     lora: str | None = None
+    kv_cache: str | None = None
     prompt: str | None = None
     shots: int | None = None
     preset: str | None = None

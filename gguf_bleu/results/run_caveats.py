@@ -17,6 +17,7 @@ def conditions(run: Run) -> dict[str, object]:
     return {
         "prompts": spec.prompt,
         "adapters": spec.lora,
+        "caches": spec.kv_cache,
         "samplers": spec.sampling,
         "token limits": spec.max_tokens,
     }
@@ -24,7 +25,10 @@ def conditions(run: Run) -> dict[str, object]:
 
 def _is_variant(run: Run, other: Run) -> bool:
     """The same model under settings with other names, so plainly meant to differ."""
-    names = [(r.info.prompt, r.info.shots, r.info.lora, r.info.preset) for r in (run, other)]
+    names = [
+        (r.info.prompt, r.info.shots, r.info.lora, r.info.preset, r.info.kv_cache)
+        for r in (run, other)
+    ]
     return run.spec.model == other.spec.model and names[0] != names[1]
 
 

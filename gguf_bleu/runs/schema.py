@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from gguf_bleu.data.testset import References
-from gguf_bleu.engine.work import Plan
+from gguf_bleu.engine.work import USUAL_CACHE, Plan
 
 FORMAT = 2
 Count = Annotated[int, Meta(ge=0)]
@@ -23,6 +23,7 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sampling: dict[str, int | float]
     seed: int | None
     max_tokens: int | None
+    kv_cache: str = USUAL_CACHE
     placement: dict[str, Any]
     engine: dict[str, Any]
 
@@ -41,6 +42,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     preset: str
     imatrix: str | None = None
     requantized_from: str | None = None
+    kv_cache: str = USUAL_CACHE
+    publisher: str | None = None
 
 
 class Head(Struct, frozen=True, kw_only=True, tag="run", rename={"info": "about"}):

@@ -34,7 +34,7 @@ class FolderSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(FolderSettings):
     quants: str | Sequence[str] | None = Option(
-        str, "Levels to get or make, such as F16,Q8_0,Q4_K_M.", "LEVELS", many="grid"
+        str, "Levels to get or make, such as F16,Q8_0,Q4_K_M, or all.", "LEVELS", many="grid"
     ).field()
     imatrix: PathLike | None = Option(
         "file", "An importance matrix for the levels made here."
@@ -113,7 +113,12 @@ class RecipeSettings(SamplerSettings):
         within=Range(1, MAX_TOKENS),
     ).field()
     seed: int = Option(int, "Of each sentence's random stream.", within=Range(0)).field(0)
-    lora: PathLike | None = Option("file", "A GGUF LoRA adapter to apply.").field()
+    lora: PathLike | Sequence[PathLike | None] | None = Option(
+        str, "LoRA adapters to apply: GGUF files, PEFT folders, or none.", "PATH,...", many="grid"
+    ).field()
+    kv_cache: str | Sequence[str] = Option(
+        str, "The cache's type, such as f16,q8_0,q4_0.", "TYPE,...", many="grid"
+    ).field("f16")
     gpu_layers: int | Literal["auto", "all"] = Option(
         layers, "Layers to offload.", "auto|all|N", Range(0)
     ).field("auto")
@@ -154,6 +159,9 @@ class ExperimentSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSet
     output: PathLike | None = Option(
         "file", "Write the translations: .txt, .jsonl, .csv or .tsv.", short="-o"
     ).field()
+    discard: bool = Option(
+        bool, "Delete each level that it downloads or makes, once that is scored."
+    ).field(False)
     dry_run: bool = Option(bool, "Print the first prompt and the plan, and stop.").field(False)
     verbose: bool = Option(bool, "Show llama.cpp's log.", short="-v").field(False)
 
@@ -185,6 +193,10 @@ class PickSettings(ExperimentSettings):
         "STYLE",
     ).field("auto")
     shots: int = Option(int, "Examples in the prompt.", "N", _SHOTS).field(PICK_SHOTS)
+    lora: PathLike | None = Option(
+        str, "A LoRA adapter for every level: a GGUF file or a PEFT folder.", "PATH"
+    ).field()
+    kv_cache: str = Option(str, "The cache's type for every level.", "TYPE").field("f16")
     fit: str | int | None = Option(
         str, "Find the best level that fits this much memory, or the GPU.", "8GB|gpu"
     ).field()

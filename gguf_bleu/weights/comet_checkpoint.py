@@ -33,7 +33,7 @@ def obtain(name: str, models: Path, emit: Listener) -> Path:
     folder = repo.folder(models)
     if _is_whole(folder / _WEIGHTS):
         return folder / _WEIGHTS
-    if (cached := repo.in_hub_cache(_WEIGHTS)) and _is_whole(cached):
+    if cached := next(filter(_is_whole, repo.copies(_WEIGHTS)), None):
         return cached
     sizes = repo.files()
     if not {_SETTINGS, _WEIGHTS} <= sizes.keys():

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from gguf_bleu import forecast, network, storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Stage
+from gguf_bleu.weights import receipts
 from gguf_bleu.weights.hub import OTHERWISE, File, Remote, part_size
 
 
@@ -99,7 +100,7 @@ def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str
     )
 
 
-def fetch(file: File, emit: Listener) -> None:
+def fetch(file: File, emit: Listener, is_temporary: bool = False) -> None:
     before = storage.stamp(filter(Path.exists, [file.path]))
     if not file.parts or (before and file.path.stat().st_size == file.size):
         return
@@ -108,10 +109,12 @@ def fetch(file: File, emit: Listener) -> None:
             return  # another command fetched it meanwhile
         if any(isinstance(part, Remote) for part in file.parts):
             checksums = _assemble(file, _draft(file), emit)
+            receipts.write(file.path, _draft(file), is_temporary)
             storage.publish(_draft(file), file.path)
         else:
             with storage.drafting(file.path) as draft:
                 checksums = _assemble(file, draft, emit)
+                receipts.write(file.path, draft, is_temporary)
         if len(checksums) == 1 and len(checksums[0] or "") == 64:
             storage.remember("sha256", storage.stamp([file.path]), checksums[0])
 

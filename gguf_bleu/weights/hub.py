@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from gguf_bleu import network, storage
 from gguf_bleu.errors import InputError
+from gguf_bleu.weights import other_tools
 
 OTHERWISE = "give a local file"
 
@@ -14,35 +15,33 @@ class Repo:
     id: str
     revision: str = "main"
 
+    def __str__(self) -> str:
+        return self.id if self.revision == "main" else f"{self.id}@{self.revision}"
+
     def folder(self, models: Path) -> Path:
         branch = "" if self.revision == "main" else "@" + self.revision.replace("/", "--")
         return models / f"{self.id}{branch}"
 
-    def in_hub_cache(self, name: str) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
+    def _other_folders(self) -> list[Path]:
+        """Those in which other tools keep its files."""
+        snapshots = (
+            other_tools.snapshot(own, self.id, self.revision) for own in other_tools.hub_caches()
+        )
+        studios = other_tools.lm_studio() if self.revision == "main" else []
+        return [*filter(None, snapshots), *(folder / self.id for folder in studios)]
 
-        found = try_to_load_from_cache(self.id, name, revision=self.revision)
-        return Path(found) if isinstance(found, str) else None
-
-    def _snapshot(self) -> Path | None:
-        """Its folder in the Hub's cache, however few of its files are there."""
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import LocalEntryNotFoundError
-
-        try:
-            folder = snapshot_download(
-                self.id, revision=self.revision, local_files_only=True, allow_patterns=[]
-            )
-        except (LocalEntryNotFoundError, ValueError):
-            return None
-        return Path(folder)
+    def copies(self, name: str) -> list[Path]:
+        """Where another tool may have put that file."""
+        flat = other_tools.llama_cpp() / f"{self.id}/{name}".replace("/", "_")
+        is_main = self.revision == "main"
+        return [*(folder / name for folder in self._other_folders()), *([flat] if is_main else [])]
 
     def remembered_files(self) -> dict[str, int] | None:
         listing: dict[str, int] | None = storage.recall("repos", [self.id, self.revision])
         return listing
 
     def local_files(self, models: Path) -> dict[str, int]:
-        folders = filter(None, [self._snapshot(), self.folder(models)])
+        folders = [*self._other_folders(), self.folder(models)]
         files = ((path.relative_to(f), path) for f in folders for path in f.rglob("[!.]*"))
         return {name.as_posix(): path.stat().st_size for name, path in files if path.is_file()}
 

@@ -1,8 +1,8 @@
 """The levels at which one model can be had."""
 
 from gguf_bleu.errors import Error, RunError
-from gguf_bleu.weights import catalogue, levels, names
-from gguf_bleu.weights.sources import Source, WeightOptions
+from gguf_bleu.weights import catalogue, levels
+from gguf_bleu.weights.sources import Place, Source
 
 USUAL = ("Q4_K_M", "Q8_0", "Q6_K", "Q5_K_M", "Q3_K_M", "Q2_K")
 _DISTINCT = 1.1  # sizes that differ by less are not worth a download and a test each
@@ -13,29 +13,32 @@ def by_precision(sources: list[Source]) -> list[Source]:
 
 
 def _one_unquantized(sources: list[Source]) -> list[Source]:
-    """One that is there is better than one that must be made."""
     whole = [source for source in sources if source.level in levels.UNQUANTIZED]
-    whole.sort(
-        key=lambda own: (own.made_from is not None, levels.UNQUANTIZED.index(str(own.level)))
-    )
+    whole.sort(key=lambda own: (own.checkpoint, levels.UNQUANTIZED.index(str(own.level))))
     return whole[:1] + [source for source in sources if source not in whole]
 
 
-def available(name: str, options: WeightOptions) -> list[Source]:
+def available(place: Place) -> list[Source]:
     """Those that are published, and the common ones that can be made, from the most precise down."""
     found, errors = [], []
-    for level in sorted(levels.BITS, key=lambda level: level != levels.USUAL):
+    for level in dict.fromkeys([*place.published(), levels.USUAL, "F16", *catalogue.LEVELS]):
         try:
-            source = names.resolve(name, level, options)
+            found.append(place.source(level))
         except Error as error:
             errors.append(error)
-            continue
-        if not source.made_from or level in catalogue.LEVELS:
-            found.append(source)
     unreachable = next((error for error in errors if isinstance(error, RunError)), None)
     if not found or (unreachable and len(found) < 2):
         raise unreachable or errors[0]
+    # An F16 that would have to be made from BF16 is no other level.
+    found = [own for own in dict.fromkeys(found) if not (own.made_from and own.level == "F16")]
     return by_precision(_one_unquantized(found))
+
+
+def everything(place: Place) -> list[Source]:
+    """For `--quants all`: every published level or, if that is one at most, all that can be had."""
+    if len(published := place.published()) > 1:
+        return by_precision(list(map(place.source, published)))
+    return available(place)
 
 
 def thinned(sources: list[Source]) -> list[Source]:

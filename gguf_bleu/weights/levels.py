@@ -16,15 +16,26 @@ BITS = {
 UNQUANTIZED = ("F16", "BF16", "F32")
 USUAL = "Q4_K_M"
 _NEED_IMATRIX = ("IQ1", "IQ2", "IQ3_XXS", "IQ3_XS", "Q2_K_S")
-# Publishers have names of their own too, such as Q4_K_XL.
-PATTERN = r"(?:[IT]?Q\d(?:_(?:K|0|1|4|8|X{0,2}[SML]|NL))+|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)"
-_IN_NAME = re.compile(rf"(?:^|[._-])({PATTERN})(?=$|[.-])", re.I)
+ALL = "all"
+# Publishers have names of their own too, such as UD-Q4_K_XL. A listing finds those of other shapes.
+_TYPE = r"[ITP]?Q\d(?:_(?:\d|[A-Z]{1,3}\d?))+|BF16|FP?16|FP?32|(?:[A-Z]{2})?FP[3468](?:_MOE)?"
+_IN_NAME = re.compile(rf"(?:^|[._-])((?:(?:UD|i\d)[.-])?(?:{_TYPE}))(?=$|[.-])", re.I)
+_HAS_TYPE = re.compile(rf"(?:^|[._-])({_TYPE})(?=$|[.-])", re.I)
 
 
 def canonical(level: str) -> str:
-    if not re.fullmatch(PATTERN, level := level.strip(), re.I):
+    """In capitals, but for the i of i1. A name with no known type in it stays as it is."""
+    if not re.fullmatch(r"\w[\w.+-]{0,60}", level := level.strip()):
         raise unknown(level)
-    return re.sub("^FP", "F", level.upper())
+    if not _HAS_TYPE.search(level):
+        return ALL if level.lower() == ALL else level
+    capitals = re.sub(r"\bFP(?=16|32)", "F", level.upper())
+    return re.sub(r"^I(\d)[.-]", r"i\1-", capitals)
+
+
+def type_in(level: str) -> str | None:
+    """The Q4_K_M of UD-Q4_K_M."""
+    return canonical(found[-1]) if (found := _HAS_TYPE.findall(level)) else None
 
 
 def unknown(level: str) -> InputError:
@@ -41,9 +52,9 @@ def split_name(stem: str) -> tuple[str, str | None]:
 
 
 def bits(level: str) -> float:
-    if level in BITS:
-        return BITS[level]
-    return next(float(c) + 0.9 for c in level if c.isdigit())
+    """The usual level's, if the name tells nothing."""
+    kind = type_in(level) or USUAL
+    return BITS.get(kind) or next(float(c) + 0.9 for c in kind if c.isdigit())
 
 
 def file_type(level: str) -> int:
@@ -54,7 +65,10 @@ def file_type(level: str) -> int:
 
 
 def of_file_type(number: object) -> str | None:
-    return next((level for level in BITS if file_type(level) == number), None)
+    from gguf import LlamaFileType
+
+    known = (kind.name for kind in LlamaFileType if kind == number and kind != kind.GUESSED)
+    return next((name.partition("_")[2] for name in known), None)
 
 
 def check_makeable(level: str, has_imatrix: bool) -> None:

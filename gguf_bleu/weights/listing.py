@@ -1,83 +1,123 @@
 """Picking a model's files from a list of names, be it a repo's or a folder's."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
 
 from gguf_bleu.errors import InputError
+from gguf_bleu.events import ignore
 from gguf_bleu.text import listed, nearest
-from gguf_bleu.weights import levels
+from gguf_bleu.weights import checkpoint_files, download, levels, published
 from gguf_bleu.weights.hub import File
-from gguf_bleu.weights.model import SHARD
-from gguf_bleu.weights.sources import BYTE_SPLIT, Source, WeightOptions, checkpoint_names, stem
+from gguf_bleu.weights.published import Published
+from gguf_bleu.weights.sources import Source, WeightOptions
 
 Locate = Callable[[str, list[str]], File]
 """Gives the file of this name, which consists of these listed parts."""
+_SIDE_SHARE = 0.4  # of the model's weights, at most, in a file that only goes with it
 
 
-def _models(names: Iterable[str]) -> dict[str, dict[str, list[str]]]:
-    """Each GGUF model's files, and each file's parts."""
-    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in sorted(names, key=lambda name: (len(name), name)):
-        if (whole := BYTE_SPLIT.sub("", name)).lower().endswith(".gguf"):
-            parts = found[SHARD.sub("", whole)][whole]
-            if whole not in parts:  # a whole file makes its splits needless
-                parts.append(name)
-    return found
+class Listing:
+    def __init__(
+        self,
+        where: str,
+        names: Iterable[str],
+        locate: Locate,
+        options: WeightOptions,
+        file: str | None = None,
+    ) -> None:
+        """With a `file`, only that one and its other levels count."""
+        self.where, self.names, self.locate, self.options = where, list(names), locate, options
+        self.models = published.models(self.names)
+        self.named = self._named(file) if file else None
+        if self.named:
+            self.models = [own for own in self.models if own.name == self.named.name]
 
+    def _named(self, file: str) -> Published:
+        every = [*self.models, *published.every_file(self.names)]
+        wanted = published.key_of(file).lower()
+        if found := next((own for own in every if own.key.lower() == wanted), None):
+            return found
+        keys = dict.fromkeys(own.key for own in every)
+        advice = nearest(file, keys) or f"It has {listed(keys) or 'no GGUF file'}."
+        raise InputError(f"{self.where} has no file {file}.\n{advice}")
 
-def _published(key: str, files: dict[str, list[str]], locate: Locate) -> Source:
-    name, level = levels.split_name(stem(key))
-    for whole, parts in files.items():
-        if (shard := SHARD.search(whole)) and int(shard[2]) != len(files):
-            raise InputError(
-                f"{key} has {int(shard[2])} shards, and only {listed(files)} can be found.\n"
-                "Get the missing shards, or choose another level."
-            )
-        if parts != [whole] and len(parts) < 2:
-            raise InputError(f"{parts[0]} is only one part of {whole}.\nPut the others beside it.")
-    return Source(name, level, tuple(locate(whole, parts) for whole, parts in files.items()))
+    def _located(self, model: Published) -> Source:
+        files = tuple(self.locate(whole, parts) for whole, parts in model.files.items())
+        return Source(model.name, model.level, files, publisher=self.where.partition("/")[0])
 
+    def _usual_weights(self, model: Published) -> float | None:
+        """How many the other levels of its model have, by their sizes and names."""
+        others = [
+            self._located(own)
+            for own in self.models
+            if own != model and own.name in model.name and levels.type_in(own.level or "")
+        ]
+        return median(own.size / own.bits for own in others) if others else None
 
-def source_among(
-    where: str,
-    names: Iterable[str],
-    file: str | None,
-    level: str | None,
-    locate: Locate,
-    options: WeightOptions,
-) -> Source:
-    """A published file of that level if there is one, else what the level can be made from."""
-    names = list(names)
-    models = _models(names)
-    if file:
-        wanted = SHARD.sub("", BYTE_SPLIT.sub("", file)).lower()
-        if not (exact := next((key for key in models if key.lower() == wanted), None)):
-            advice = nearest(file, models) or f"It has {listed(models) or 'no GGUF file'}."
-            raise InputError(f"{where} has no file {file}.\n{advice}")
-        family, own = levels.split_name(stem(exact))
-        if level in (None, own):
-            return _published(exact, models[exact], locate)
-        models = {k: v for k, v in models.items() if levels.split_name(stem(k))[0] == family}
-    by_level: dict[str | None, list[str]] = defaultdict(list)
-    for key in models:
-        if not any(word in key.lower() for word in ("mmproj", "imatrix.gguf")):
-            by_level[levels.split_name(stem(key))[1]].append(key)
+    def _is_side_file(self, model: Published) -> bool:
+        """Whatever it is called, it is far too small for its level."""
+        if model.level not in levels.UNQUANTIZED or not (usual := self._usual_weights(model)):
+            return False
+        source = self._located(model)
+        has_own_name = all(own.name != model.name for own in self.models if own != model)
+        return has_own_name and source.size / source.bits < _SIDE_SHARE * usual
 
-    def take(chosen: str | None) -> Source:
-        if len(keys := by_level[chosen]) > 1:
-            raise InputError(f"{where} has several such files: {listed(keys)}.\nName one of them.")
-        return _published(keys[0], models[keys[0]], locate)
+    def _whole(self, model: Published) -> Source:
+        model.require_whole()
+        source = self._located(model)
+        if (
+            model.level
+            and not levels.type_in(model.level)
+            and (usual := self._usual_weights(model))
+        ):
+            return replace(source, estimated_bits=source.size / usual)
+        return source
 
-    has_checkpoint = "config.json" in names and any(n.endswith(".safetensors") for n in names)
-    if level and level in by_level:
-        return take(level)
-    if not by_level or (has_checkpoint and not file):
-        files = tuple(locate(name, [name]) for name in checkpoint_names(names, where))
-        return Source(where.rpartition("/")[2], "F16", files, True).quantized(level, options)
-    if level is None and (len(by_level) == 1 or levels.USUAL in by_level):
-        return take(levels.USUAL if levels.USUAL in by_level else next(iter(by_level)))
-    have = sorted(filter(None, by_level), key=levels.bits, reverse=True)
-    if level and have and (have[0] in levels.UNQUANTIZED or options.requantize):
-        return take("F16" if "F16" in have else have[0]).quantized(level, options)
-    problem = f"has no {level}" if level else "has several levels"
-    raise InputError(f"{where} {problem}.\nChoose from {listed(have or models)}.")
+    def _matching(self, level: str | None) -> list[Published]:
+        """Q4_K_XL also names UD-Q4_K_XL, unless a file has exactly that."""
+        exact = [own for own in self.models if str(own.level).lower() == str(level).lower()]
+        alike = (own for own in self.models if level and levels.type_in(own.level or "") == level)
+        return [own for own in exact or alike if not self._is_side_file(own)]
+
+    def _take(self, level: str | None) -> Source:
+        first, *others = found = self._matching(level)
+        if others:
+            keys = listed(own.key for own in found)
+            raise InputError(f"{self.where} has several such files: {keys}.\nName one of them.")
+        return self._whole(first)
+
+    def _fetched(self, name: str) -> Path:
+        download.fetch(file := self.locate(name, [name]), ignore)
+        return file.path
+
+    def _checkpoint(self) -> Source:
+        names = checkpoint_files.names_among(self.names, self.where, self._fetched)
+        files = tuple(self.locate(name, [name]) for name in names)
+        owner, _, name = self.where.partition("@")[0].rpartition("/")
+        return Source(name, "F16", files, checkpoint=True, publisher=owner or None)
+
+    def published(self) -> list[str]:
+        found = {own.level for own in self.models if own.level and not self._is_side_file(own)}
+        return sorted(found, key=lambda level: (-levels.bits(level), level))
+
+    def source(self, level: str | None) -> Source:
+        """A published file of that level if there is one, else what the level can be made from."""
+        if self.named and level in (None, self.named.level):
+            return self._whole(self.named)
+        if level and self._matching(level):
+            return self._take(level)
+        if not self.named and (not self.models or checkpoint_files.is_among(self.names)):
+            return self._checkpoint().quantized(level, self.options)
+        have = self.published()
+        if level is None and self._matching(levels.USUAL):
+            return self._take(levels.USUAL)
+        if level is None and len({own.level for own in self.models}) == 1:
+            return self._take(self.models[0].level)
+        can_be_made = have and (have[0] in levels.UNQUANTIZED or self.options.requantize)
+        if level in levels.BITS and can_be_made:
+            return self._take("F16" if "F16" in have else have[0]).quantized(level, self.options)
+        problem = f"has no {level}" if level else "has several levels"
+        choices = have or [own.key for own in self.models]
+        raise InputError(f"{self.where} {problem}.\nChoose from {listed(choices)}.")

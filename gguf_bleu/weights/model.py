@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.work import EXPERT_TENSORS
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
-from gguf_bleu.weights import header, levels
+from gguf_bleu.weights import header, levels, receipts
 from gguf_bleu.weights.header import Header
 
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
@@ -38,6 +39,8 @@ class ModelFile:
     imatrix: str | None
     """The name of the importance matrix that it was made with."""
     requantized_from: str | None
+    identity: str
+    """The same for all levels of one model."""
 
     @property
     def logit_scale(self) -> float:
@@ -45,7 +48,7 @@ class ModelFile:
         return self.shape.width**-0.5 if self.shape.encoder and self.shape.tied else 1.0
 
     def sha256(self, emit: Listener) -> str:
-        hashes = [storage.sha256(file, emit) for file in self.files]
+        hashes = [receipts.sha256(file, emit) for file in self.files]
         return hashes[0] if len(hashes) == 1 else storage.digest(hashes)
 
 
@@ -157,6 +160,8 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         number = metadata.get(f"tokenizer.ggml.{name}_token_id", default)
         return tokens[number] if isinstance(number, int) and 0 <= number < len(tokens) else ""
 
+    names = [str(metadata.get(f"general.{key}")) for key in ("name", "finetune", "version")]
+    weights = sum(math.prod(tensor.shape) for tensor in found.tensors)
     template = metadata.get("tokenizer.chat_template")
     return {
         "level": _level(files[0], found),
@@ -166,13 +171,16 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         "chat_template": template if isinstance(template, str) else None,
         "imatrix": re.split(r"[/\\]", str(metadata.get(IMATRIX_KEY, "")))[-1] or None,
         "requantized_from": str(metadata.get(REQUANTIZED_KEY, "")) or None,
+        "identity": storage.digest(
+            [names, sorted({tensor.name for tensor in found.tensors}), weights]
+        ),
         "bos": token("bos", 1),
         "eos": token("eos", 2),
         "language_tags": [t[2:-1] for t in tokens if t.startswith("<2") and t.endswith(">")],
     }
 
 
-def inspect(path: Path) -> ModelFile:
+def _facts(path: Path) -> dict[str, Any]:
     files = shards(path)
     for file in files:
         if not file.is_file():
@@ -180,15 +188,31 @@ def inspect(path: Path) -> ModelFile:
                 f"{path.name} is one of {len(files)} shards, and {file.name} is missing.\n"
                 "Put all of them in one folder."
             )
-    facts = storage.cached("models", storage.stamp(files), lambda: _describe(files))
-    return ModelFile(files, **facts | {"shape": Shape(**facts["shape"])})
+    return dict(storage.cached("model facts", storage.stamp(files), lambda: _describe(files)))
 
 
-def check_adapter(path: Path) -> None:
-    if not path.is_file() or path.suffix == ".safetensors":
-        raise InputError(
-            f"--lora {path} is not a GGUF file.\n"
-            "A PEFT adapter becomes one with llama.cpp's convert_lora_to_gguf.py."
-        )
-    if header.read(path).metadata.get("general.type") != "adapter":
-        raise InputError(f"--lora {path.name} is not a LoRA adapter.\nGive a model as MODEL.")
+def _with(path: Path, facts: dict[str, Any]) -> ModelFile:
+    fields: dict[str, Any] = facts | {"shape": Shape(**facts["shape"])}
+    return ModelFile(shards(path), **fields)
+
+
+def inspect(path: Path) -> ModelFile:
+    return _with(path, _facts(path))
+
+
+def as_removed(path: Path) -> ModelFile | None:
+    """What a file held, if gguf-bleu has removed it."""
+    receipt = receipts.of_removed(path)
+    with suppress(TypeError):  # the facts of another release
+        return _with(path, receipt.facts) if receipt and receipt.facts else None
+    return None
+
+
+def remove(path: Path, emit: Listener) -> int:
+    """Delete a file of ours with its other shards, and keep what a stored run needs. Gives the bytes."""
+    if path.name.endswith(".index.json"):  # it tells which files a checkpoint had
+        return 0
+    facts = None
+    with suppress(InputError):
+        facts = _facts(path) if path.suffix == ".gguf" else None
+    return sum(receipts.remove(file, facts, emit) for file in shards(path))

@@ -1,7 +1,6 @@
 """The models and levels that a command names, and `pull`."""
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,17 @@ from gguf_bleu import storage
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.paths import Paths, as_path
 from gguf_bleu.settings import ModelSettings, PullSettings
-from gguf_bleu.weights import download, levels, model, names, supply
+from gguf_bleu.weights import download, ladder, levels, model, names, supply
 from gguf_bleu.weights.sources import Source, WeightOptions
 
 
-def weight_options(settings: ModelSettings) -> WeightOptions:
+def weight_options(settings: ModelSettings, discard: bool = False) -> WeightOptions:
     imatrix = as_path(settings.imatrix) if settings.imatrix else None
     if imatrix and not imatrix.is_file():
         raise InputError(f"--imatrix {imatrix} is not a file.\nMake one with llama-imatrix.")
-    return WeightOptions(storage.models_dir(settings.models_dir), imatrix, settings.requantize)
+    return WeightOptions(
+        storage.models_dir(settings.models_dir), imatrix, settings.requantize, discard
+    )
 
 
 def named_levels(settings: ModelSettings) -> list[str]:
@@ -33,10 +34,11 @@ def find_sources(models: Paths, quants: list[str], options: WeightOptions) -> li
     sources = []
     for text in given:
         name, level = names.split_level(os.fspath(text), options.models)
-        wanted = {*quants, level} if level else quants
-        ordered = sorted(wanted, key=lambda level: (-levels.bits(level), level))
-        own = [names.resolve(name, level, options) for level in ordered]
-        sources += own or [names.resolve(name, None, options)]
+        place = names.locate(name, options, level)
+        wanted = sorted({*quants, level} if level else quants)
+        own = ladder.everything(place) if levels.ALL in wanted else []
+        own += [place.source(level) for level in wanted if level != levels.ALL]
+        sources += ladder.by_precision(own) or [place.source(None)]
     return _by_precision(list(dict.fromkeys(sources)))
 
 
@@ -49,14 +51,14 @@ def _with_level(source: Source) -> Source:
 
 
 def _bits(source: Source) -> float:
-    return levels.bits(source.level) if source.level and re.search(r"\d", source.level) else 0
+    return source.bits if source.level else 0
 
 
 def _by_precision(sources: list[Source]) -> list[Source]:
     """A shell gives the files of one model by alphabet, which would make Q2_K the baseline."""
     families: dict[str, list[Source]] = {}
     for source in sources:
-        families.setdefault(re.sub(r"[.-](ud|i1)$", "", source.name.lower()), []).append(source)
+        families.setdefault(source.name.lower(), []).append(source)
     ordered = []
     for family in families.values():
         ordered += (

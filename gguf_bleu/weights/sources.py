@@ -3,17 +3,13 @@
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.weights import levels, model
 from gguf_bleu.weights.hub import File, Repo
 
 BYTE_SPLIT = re.compile(r"(?<=\.gguf)(-split-[a-z]|\.part\d+of\d+)$", re.I)
-_TOKENIZER_FILES = (
-    "config.json", "generation_config.json", "tokenizer.json", "tokenizer.model",
-    "tokenizer_config.json", "added_tokens.json", "chat_template.jinja",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -21,6 +17,8 @@ class WeightOptions:
     models: Path
     imatrix: Path | None = None
     requantize: bool = False
+    discard: bool = False
+    """What is downloaded or made is needed only for this command."""
     refresh: bool = False
     """Give the Hub's parts even for files that are here, so that those can be checked."""
     listings: dict[Repo, dict[str, int] | Error] = field(default_factory=dict, compare=False)
@@ -36,6 +34,12 @@ class Source:
     checkpoint: bool = False
     made_from: str | None = None
     """The level of `files`, if this level is to be quantized from them."""
+    publisher: str | None = field(default=None, compare=False)
+    """Whose file it is, to tell it from another of the same name."""
+    estimated_bits: float | None = field(default=None, compare=False)
+    """From its size, where its level's name tells nothing."""
+    has_foreign_template: bool = field(default=False, compare=False)
+    """Its chat template is kept apart from it, in Ollama's own language."""
 
     @property
     def label(self) -> str:
@@ -63,7 +67,7 @@ class Source:
 
     @property
     def bits(self) -> float:
-        return levels.bits(self.level or "F16")
+        return self.estimated_bits or levels.bits(self.level or "F16")
 
     @property
     def size(self) -> int:
@@ -86,7 +90,15 @@ class Source:
                 f"{self.label} is already quantized, so {level} made from it would be worse than "
                 "a real one.\nGive the F16 file or the checkpoint, or add --requantize."
             )
-        return replace(self, level=level, made_from=self.level)
+        return replace(self, level=level, made_from=self.level, estimated_bits=None)
+
+
+def unless_here(file: File) -> File:
+    return File(file.path) if has_size(file.path, file.size) else file
+
+
+def has_size(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size
 
 
 def stem(file_name: str) -> str:
@@ -95,21 +107,11 @@ def stem(file_name: str) -> str:
     return re.sub(r"\.gguf$", "", whole, flags=re.I)
 
 
-def checkpoint_names(names: list[str], where: str) -> list[str]:
-    """The files that conversion reads."""
-    weights = [name for name in names if re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", name)]
-    if "model.safetensors" in weights:
-        weights = ["model.safetensors"]
-    elif weights:
-        weights += [name for name in names if name == "model.safetensors.index.json"]
-    if "config.json" in names and weights:
-        return [name for name in _TOKENIZER_FILES if name in names] + sorted(weights)
-    if "adapter_config.json" in names:
-        raise InputError(
-            f"{where} is a LoRA adapter, not a model.\nConvert it with llama.cpp's "
-            "convert_lora_to_gguf.py, and give it as --lora beside its base model."
-        )
-    raise InputError(
-        f"{where} has no GGUF file, and no config.json with model.safetensors.\n"
-        "For other kinds of checkpoint, use llama.cpp's convert_hf_to_gguf.py."
-    )
+class Place(Protocol):
+    """Where one model is."""
+
+    def source(self, level: str | None) -> Source:
+        """At that level, published or made, or else at its usual one."""
+
+    def published(self) -> list[str]:
+        """The levels that it has files of."""

@@ -1,6 +1,8 @@
 """Getting a source's GGUF file: downloading, then converting and quantizing, each only once."""
 
+import re
 import shutil
+from collections import ChainMap
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,32 +13,70 @@ from gguf_bleu.engine.client import Worker
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener, Note, Stage
 from gguf_bleu.text import listed, roughly, size
-from gguf_bleu.weights import download, header, levels, model
-from gguf_bleu.weights.hub import Remote
-from gguf_bleu.weights.sources import Source, WeightOptions
+from gguf_bleu.weights import download, header, levels, model, receipts
+from gguf_bleu.weights.hub import File, Remote
+from gguf_bleu.weights.sources import Source, WeightOptions, has_size
 
 _CONVERTER = 2  # raise it when conversion gives other bytes
 
 
 def _steps(source: Source, options: WeightOptions, emit: Listener) -> dict[str, Path]:
     """The files to make, by level. Their names follow from the content they are made of."""
-    origin = [storage.sha256(file.path, emit) for file in source.files] if source.is_made else []
+    origin = [receipts.sha256(file.path, emit) for file in source.files] if source.is_made else []
     methods: dict[str, object] = {"F16": _CONVERTER} if source.checkpoint else {}
     if source.made_from and source.level:
         imatrix = options.imatrix and storage.sha256(options.imatrix)
         methods[source.level] = [_CONVERTER, REQUIREMENT, imatrix]
+    name = re.sub(r"[:/]", "-", source.name)
     return {
-        level: options.models / f"{source.name}-{storage.digest([origin, how])[:8]}.{level}.gguf"
+        level: options.models / f"{name}-{storage.digest([origin, how])[:8]}.{level}.gguf"
         for level, how in methods.items()
     }
 
 
-def ready(source: Source, options: WeightOptions, emit: Listener) -> Path | None:
-    """The source's GGUF file, if nothing is left to do for it."""
-    if not source.is_here:
+def is_known(source: Source) -> bool:
+    """Each of its files is here, or has left its receipt."""
+
+    def was_removed(file: File) -> bool:
+        receipt = receipts.of_removed(file.path)
+        return receipt is not None and receipt.size == file.size
+
+    return all(
+        not file.parts or has_size(file.path, file.size) or was_removed(file)
+        for file in source.files
+    )
+
+
+def known(source: Source, options: WeightOptions, emit: Listener) -> model.ModelFile | None:
+    """The source's GGUF file, if it is here or gguf-bleu has removed it."""
+    if not is_known(source):
         return None
     path = [source.files[0].path, *_steps(source, options, emit).values()][-1]
-    return path if path.exists() or not source.is_made else None
+    if (removed := model.as_removed(path)) or (source.is_made and not path.exists()):
+        return removed
+    return model.inspect(path) if path.exists() or source.is_here else None
+
+
+def _made_so_far(source: Source, options: WeightOptions, emit: Listener) -> list[str]:
+    """The levels up to the last that is here. What they were made from is not needed again."""
+    steps = _steps(source, options, emit) if is_known(source) else {}
+    present = [n for n, path in enumerate(steps.values(), 1) if path.exists()]
+    return list(steps)[: max(present, default=0)]
+
+
+def discard(
+    sources: Iterable[Source], needed: Iterable[Source], options: WeightOptions, emit: Listener
+) -> None:
+    """Remove what was fetched or made for them under `--discard`, unless those others need it."""
+
+    def paths(own: Source) -> list[Path]:
+        made = _steps(own, options, emit).values() if is_known(own) else ()
+        return [*(file.path for file in own.files), *made]
+
+    kept = {path for other in needed for path in paths(other)}
+    for path in [path for source in dict.fromkeys(sources) for path in paths(source)]:
+        if path not in kept and (receipt := receipts.of_present(path)) and receipt.is_temporary:
+            model.remove(path, emit)
 
 
 def download_size(sources: Iterable[Source]) -> int:
@@ -47,18 +87,24 @@ def download_size(sources: Iterable[Source]) -> int:
 
 def announce(sources: list[Source], options: WeightOptions, emit: Listener) -> None:
     """Check that the disk has room for all of them, and say what will be downloaded."""
-    needs: dict[object, int] = {f: download.bytes_needed(f) for s in sources for f in s.files}
-    for source in sources:
-        steps = _steps(source, options, emit) if source.is_here else {}
-        for level in source.levels_to_make:
-            if not (level in steps and steps[level].exists()):
-                needs[source.name, level] = source.size_at(level)
+    needs: list[dict[object, int]] = []
+    for source in list(sources):
+        done = _made_so_far(source, options, emit)
+        to_make = (level for level in source.levels_to_make if level not in done)
+        needs.append({(source.name, level): source.size_at(level) for level in to_make})
+        if done:
+            sources = [own for own in sources if own != source]
+        else:
+            needs[-1] |= {file: download.bytes_needed(file) for file in source.files}
+    # Each is removed before the next is got, but for the files that they share.
+    largest = max((sum(own.values()) for own in needs), default=0)
+    needed = largest if options.discard else sum(ChainMap(*needs).values())
     folder = options.models.absolute()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    if sum(needs.values()) > free:
+    if needed > free:
         raise InputError(
-            f"{options.models} has {size(free)} free, and {size(sum(needs.values()))} are needed.\n"
-            "Free some space, or name another disk with --models-dir."
+            f"{options.models} has {size(free)} free, and {size(needed)} are needed.\n"
+            "Free some space, name another disk with --models-dir, or add --discard."
         )
     if total := download_size(sources):
         labels = dict.fromkeys(s.name if s.is_made else s.label for s in sources if not s.is_here)
@@ -84,23 +130,30 @@ def _quantize(
     worker.call(tasks.quantize, files[0], draft, file_type, matrix, history, source.label)
 
 
+def _fetch(source: Source, options: WeightOptions, emit: Listener) -> None:
+    for file in source.files:
+        download.fetch(file, emit, options.discard)
+        if source.checkpoint and file == source.files[0] and not source.is_here:
+            from gguf_bleu.weights import convert
+
+            # It comes first, so what cannot be converted is refused before its weights are fetched.
+            convert.check_config(source.name, file.path, emit)
+
+
 def obtain(
     source: Source, options: WeightOptions, emit: Listener, verbose: bool = False
 ) -> model.ModelFile:
-    for file in source.files:
-        download.fetch(file, emit)
-        if file.path.name == "config.json" and not source.is_here:
-            from gguf_bleu.weights.convert import architectures, checkpoint
-
-            # It comes first, so what cannot be converted is refused before its weights are fetched.
-            architectures.identify(checkpoint.Checkpoint(source.name, {file.path.name: file.path}))
-    path = source.files[0].path
+    if not _made_so_far(source, options, emit):
+        _fetch(source, options, emit)
+    path, done = source.files[0].path, _made_so_far(source, options, emit)
     for level, target in _steps(source, options, emit).items():
-        if not target.exists():
+        if level not in done:
             with storage.locked(target, emit):
                 if not target.exists():
                     _make(source, level, path, target, options, emit, verbose)
         path = target
+    for file in () if options.discard else model.shards(path):
+        receipts.keep(file)
     try:
         return model.inspect(path)
     except InputError as error:
@@ -119,13 +172,15 @@ def _make(
     emit: Listener,
     verbose: bool,
 ) -> None:
-    with storage.drafting(target) as draft, Worker(emit, verbose, [draft]) as worker:
+    with storage.drafting(target) as draft:
         if source.checkpoint and level == "F16":
-            from gguf_bleu.weights.convert.writing import convert
+            from gguf_bleu.weights import convert
 
             emit(Stage("convert", source.name))
             files = {file.path.name: file.path for file in source.files}
-            worker.call(convert, source.name, files, draft)
+            convert.to_gguf(source.name, files, draft, emit, verbose)
         else:
             emit(Stage("quantize", source.label))
-            _quantize(worker, origin, draft, source, options)
+            with Worker(emit, verbose, [draft]) as worker:
+                _quantize(worker, origin, draft, source, options)
+        receipts.write(target, draft, options.discard)

@@ -45,7 +45,7 @@ VARIANTS = {
 
 
 @functools.cache
-def _sentencepiece():
+def sentencepiece_model(add_dummy_prefix=True):
     import sentencepiece
 
     text = (Path(gguf_bleu.__file__).parent / "data/sample.tsv").read_text("utf-8").split("\t")
@@ -58,6 +58,7 @@ def _sentencepiece():
         byte_fallback=True,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
+        add_dummy_prefix=add_dummy_prefix,
         minloglevel=2,
     )
     return model.getvalue()
@@ -152,5 +153,5 @@ def build(folder, tokenizer=None, seed=0, **settings):
     if tokenizer:
         (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     else:
-        (folder / "tokenizer.model").write_bytes(_sentencepiece())
+        (folder / "tokenizer.model").write_bytes(sentencepiece_model())
     return folder

@@ -18,7 +18,7 @@ def _renamed(
     names, renamed = gguf.get_tensor_name_map(arch, layers), {}
     for name, tensor in tensors.items():
         if not (known := names.get_name(name, try_suffixes=(".weight", ".bias"))):
-            raise checkpoint.unsupported(f"it has the unknown tensor {name}")
+            raise checkpoint.not_light(f"it has the unknown tensor {name}")
         renamed[known] = tensor
     if "token_embd.weight" not in renamed:
         raise checkpoint.damaged("it has no token embedding")
@@ -53,7 +53,7 @@ def _rope(checkpoint: Checkpoint, writer: gguf.GGUFWriter, head: int) -> Tensors
             "rope_freqs.weight": Tensor((head // 2,), lambda: _llama3_divisors(rope, base, head))
         }
     if kind not in ("default", "dynamic", "linear", "yarn") or set(rope) - plain - {"finetuned"}:
-        raise checkpoint.unsupported(f"its rope scaling is {rope}")
+        raise checkpoint.not_light(f"its rope scaling is {rope}")
     if kind in ("linear", "yarn"):  # dynamic scaling sets in only beyond the context length
         writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
         writer.add_rope_scaling_factor(float(rope["factor"]))
@@ -64,9 +64,6 @@ def _rope(checkpoint: Checkpoint, writer: gguf.GGUFWriter, head: int) -> Tensors
 
 
 def llama(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Tensors:
-    checkpoint.require("hidden_act", "silu")
-    checkpoint.require("partial_rotary_factor", 1, None)
-    checkpoint.require("rope_interleaved", False)
     config = checkpoint.config
     heads, layers = config["num_attention_heads"], config["num_hidden_layers"]
     head = config.get("head_dim") or config["hidden_size"] // heads
@@ -94,8 +91,6 @@ def llama(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Tensors:
 
 
 def t5(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Tensors:
-    checkpoint.require("feed_forward_proj", "relu", "gated-gelu")
-    checkpoint.require("relative_attention_max_distance", 128)
     config = checkpoint.config
     layers = config["num_layers"]
     decoder_layers = config.get("num_decoder_layers") or layers
@@ -126,12 +121,12 @@ def t5(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Tensors:
     return tensors
 
 
-def identify(
+def light(
     checkpoint: Checkpoint,
-) -> tuple[str, Callable[[Checkpoint, gguf.GGUFWriter], Tensors]]:
-    checkpoint.require("quantization_config", None)
+) -> tuple[str, Callable[[Checkpoint, gguf.GGUFWriter], Tensors]] | None:
+    """Its architecture and what describes that, if it is one of ours. These are all there will be."""
+    if checkpoint.config.get("quantization_config"):
+        return None
     if (kind := checkpoint.config.get("model_type")) in ("llama", "mistral"):
         return "llama", llama
-    if kind in ("t5", "mt5"):
-        return "t5", t5
-    raise checkpoint.unsupported(f"its architecture is {kind}, not Llama or T5")
+    return ("t5", t5) if kind in ("t5", "mt5") else None

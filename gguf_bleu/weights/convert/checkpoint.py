@@ -1,7 +1,7 @@
 """A checkpoint's files."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,23 +25,26 @@ class Tensor:
         return Tensor(self.shape, lambda: change(self.load()))
 
 
+class NotLightError(InputError):
+    """Our own converter leaves this checkpoint to llama.cpp's."""
+
+
 class Checkpoint:
     def __init__(self, name: str, files: Mapping[str, Path]) -> None:
         self.name, self.files = name, files
         self.config = self.json("config.json")
 
-    def unsupported(self, what: str) -> InputError:
+    def not_light(self, what: str) -> NotLightError:
+        return NotLightError(f"{self.name}: {what}")
+
+    def cannot_run(self, why: str) -> InputError:
         return InputError(
-            f"{self.name} cannot be converted here: {what}.\n"
-            "Convert it with llama.cpp's convert_hf_to_gguf.py, and give the GGUF file."
+            f"llama.cpp cannot run {self.name}: {why}.\n"
+            "Translate with its own software, and give the output to gguf-bleu score."
         )
 
     def damaged(self, what: str) -> InputError:
         return InputError(f"{self.name} is damaged: {what}.\nSave or download it again.")
-
-    def require(self, key: str, *allowed: object) -> None:
-        if self.config.get(key, allowed[0]) not in allowed:
-            raise self.unsupported(f"its {key} is {str(self.config[key])[:60]}")
 
     def json(self, name: str) -> dict[str, Any]:
         try:
@@ -49,22 +52,30 @@ class Checkpoint:
         except (ValueError, TypeError):
             raise self.damaged(f"{name} is not a JSON object") from None
 
-    def tensors(self) -> dict[str, Tensor]:
-        indexed = set(self.json("model.safetensors.index.json").get("weight_map", {}).values())
-        if missing := indexed - set(self.files):
-            raise self.damaged(f"the shard {min(missing)} is missing")
-        found: dict[str, Tensor] = {}
-        for name in sorted(indexed or (n for n in self.files if n.endswith(".safetensors"))):
+    def _entries(self) -> Iterator[tuple[str, str, Any]]:
+        """Each tensor's file, name and description."""
+        for name in sorted(name for name in self.files if name.endswith(".safetensors")):
             try:
                 with safe_open(self.files[name], "np") as file:
-                    found |= {k: self._tensor(name, k, file.get_slice(k)) for k in file.keys()}  # noqa: SIM118
+                    yield from ((name, key, file.get_slice(key)) for key in file.keys())  # noqa: SIM118
             except SafetensorError:
                 raise self.damaged(f"{name} is cut short, or only a Git LFS pointer") from None
+
+    def tensor_names(self) -> list[str]:
+        """As far as they can be read without torch."""
+        indexed = self.json("pytorch_model.bin.index.json").get("weight_map", {})
+        return [*indexed, *(key for _, key, _ in self._entries())]
+
+    def tensors(self) -> dict[str, Tensor]:
+        if not (
+            found := {key: self._tensor(name, key, view) for name, key, view in self._entries()}
+        ):
+            raise self.not_light("it has no safetensors")
         return found
 
     def _tensor(self, name: str, key: str, view: Any) -> Tensor:
         if view.get_dtype() not in ("F32", "F16", "BF16"):
-            raise self.unsupported(f"{key} is stored as {view.get_dtype()}")
+            raise self.not_light(f"{key} is stored as {view.get_dtype()}")
 
         def load() -> Values:
             # Opened for each tensor, so that a whole shard is never mapped in.

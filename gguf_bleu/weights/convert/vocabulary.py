@@ -166,7 +166,7 @@ def write(checkpoint: Checkpoint, writer: gguf.GGUFWriter, size: int) -> Encode:
         if settings.get("legacy") is False:
             writer.add_string(SPACE_PREFIX_KEY, "first")
     else:
-        raise checkpoint.unsupported("it has no tokenizer.json")
+        raise checkpoint.not_light("it has no tokenizer.json")
     entries |= _added(checkpoint, spec, settings)
     entries = {n: entries.get(n, (f"[PAD{n}]", -1e9, TokenType.UNUSED)) for n in range(size)}
     writer.add_token_list([entry[0] for entry in entries.values()])

@@ -1,6 +1,7 @@
 """Writing the GGUF file, a tensor at a time, once its tokenizer is known to be right."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import gguf
@@ -33,21 +34,24 @@ def _check_tokenizer(checkpoint: Checkpoint, encode: vocabulary.Encode, path: Pa
     for probe in _PROBES:
         text = probe.replace("\n", " ") if model.has_encoder else probe  # its prompts are one line
         if model.tokenize(text) != encode(text):
-            raise checkpoint.unsupported(
-                f"llama.cpp would split {text[:24]!r}... unlike the checkpoint's own tokenizer"
-            )
+            problem = f"it would split {text[:24]!r}... unlike the checkpoint's own tokenizer"
+            # Its own converter knows more ways to split words for BPE, and checks no other kind.
+            is_bpe = model.metadata("tokenizer.ggml.model") == "gpt2"
+            raise checkpoint.not_light(problem) if is_bpe else checkpoint.cannot_run(problem)
 
 
-def convert(emit: Listener, name: str, files: dict[str, Path], path: Path) -> None:
+def convert(emit: Listener, name: str, files: Mapping[str, Path], path: Path) -> None:
     checkpoint = Checkpoint(name, files)
-    architecture, describe = architectures.identify(checkpoint)
+    if not (known := architectures.light(checkpoint)):
+        raise checkpoint.not_light("it is neither Llama nor T5")
+    architecture, describe = known
     writer = gguf.GGUFWriter(None, architecture)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     try:
         tensors = describe(checkpoint, writer)
         encode = vocabulary.write(checkpoint, writer, tensors["token_embd.weight"].shape[0])
     except (KeyError, TypeError, ValueError) as error:
-        raise checkpoint.unsupported(f"its config or tokenizer is unusual ({error!r})") from None
+        raise checkpoint.not_light(f"its config or tokenizer is unusual ({error!r})") from None
     # A writer forgets its metadata once that is written, so a twin writes the trial file.
     trial = gguf.GGUFWriter(None, architecture)
     trial.kv_data = [dict(writer.kv_data[0])]
@@ -65,6 +69,6 @@ def convert(emit: Listener, name: str, files: dict[str, Path], path: Path) -> No
         emit(Stage("convert", name, n / len(tensors)))
         values = tensor.load()
         if not max(values.max(), -values.min()) <= np.finfo(types[key]).max:
-            raise checkpoint.unsupported(f"{key} holds NaN or values beyond the range of F16")
+            raise checkpoint.damaged(f"{key} holds NaN or values beyond the range of F16")
         writer.write_tensor_data(values.astype(types[key]))
     writer.close()

@@ -78,7 +78,7 @@ def test_running_a_damaged_file_ends_in_a_result_or_a_message(tmp_path):
     [
         ("llama-2-7b-chat.Q4_K_M", ("llama-2-7b-chat", "Q4_K_M")),
         ("qwen2.5-7b-instruct-fp16", ("qwen2.5-7b-instruct", "F16")),
-        ("Gemma-UD-IQ2_XXS", ("Gemma-UD", "IQ2_XXS")),
+        ("Gemma-UD-IQ2_XXS", ("Gemma", "UD-IQ2_XXS")),
         ("model_q4_k_xl", ("model", "Q4_K_XL")),
         ("q-learning", ("q-learning", None)),
     ],

@@ -47,7 +47,6 @@ def install(manifest, **layers):
                 "mediaType": media,
                 "digest": f"sha256:{digest}",
                 "size": len(content),
-                "at": str(blob),
             }
         )
     path = manifest if manifest.count("/") == 3 else f"registry.ollama.ai/library/{manifest}"

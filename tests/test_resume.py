@@ -155,7 +155,9 @@ def bulky(tmp_path):
 
 
 def leftovers():
-    return [path.name for path in Path("store").glob("*") if path.suffix != ".lock"]
+    return [
+        path.name for path in Path("store").glob("*") if path.suffix not in (".lock", ".receipt")
+    ]
 
 
 @pytest.mark.parametrize("whom", ["parent", "worker", "both"])

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from gguf_bleu import network, storage
 from gguf_bleu.errors import InputError
-from gguf_bleu.weights import other_tools
+from gguf_bleu.weights import other_tools, receipts
 
 OTHERWISE = "give a local file"
 
@@ -80,4 +80,6 @@ class File:
 
 
 def part_size(part: Remote | Path) -> int:
-    return part.size if isinstance(part, Remote) else part.stat().st_size
+    if isinstance(part, Remote):
+        return part.size
+    return removed.size if (removed := receipts.of_removed(part)) else part.stat().st_size

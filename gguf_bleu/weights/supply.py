@@ -73,7 +73,11 @@ def discard(
         made = _steps(own, options, emit).values() if is_known(own) else ()
         return [*(file.path for file in own.files), *made]
 
-    kept = {path for other in needed for path in paths(other)}
+    def still_needed(own: Source) -> list[Path]:
+        done = len(_made_so_far(own, options, emit))
+        return paths(own)[len(own.files) + done - 1 :] if done else paths(own)
+
+    kept = {path for other in needed for path in still_needed(other)}
     for path in [path for source in dict.fromkeys(sources) for path in paths(source)]:
         if path not in kept and (receipt := receipts.of_present(path)) and receipt.is_temporary:
             model.remove(path, emit)

@@ -129,6 +129,29 @@ def twelve_runs():
         paths[-1].write_bytes(b"".join(lines))
     peers.command("compare", *paths)
     show("`compare` of 12 scored runs of 10,000 sentences", seconds("compare", *paths))
+    page(paths)
+
+
+def page(paths):
+    from playwright.sync_api import sync_playwright
+
+    took, _ = peers.command("report", *paths, "-o", path := BUILD / "page.html")
+    show("`report` of those", f"{took:.1f} s, {path.stat().st_size / 1e6:.0f} MB")
+    typed = """text => {
+        const began = performance.now(), field = document.getElementById("search");
+        field.value = text;
+        field.dispatchEvent(new Event("input", {bubbles: true}));
+        document.body.offsetHeight;
+        return performance.now() - began;
+    }"""
+    with sync_playwright() as playwright:
+        opened = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        began = time.perf_counter()
+        opened.goto(path.absolute().as_uri())
+        opened.wait_for_selector("article")
+        show("Opening it in Chromium", f"{time.perf_counter() - began:.2f} s")
+        slowest = max(opened.evaluate(typed, "Vulkanausbruch"[:n]) for n in range(1, 15))
+        show("The slowest key of a search in it", f"{slowest:.0f} ms")
 
 
 def growth():

@@ -77,11 +77,11 @@ def test_a_model_card_gains_a_section_which_is_then_renewed(line_end):
     )
     Path("README.md").write_bytes(top)
     first = write("Das Boot legt heute ab.")
-    assert first.startswith(top + 2 * line_end) and b"BLEU 100.0" in first
+    assert first.startswith(top + 2 * line_end) and b"scores 100.0" in first
     Path("README.md").write_bytes(first + b"# Licence")
     second = write("Nein.")
     assert second.startswith(top) and second.endswith(b"-->" + line_end + b"# Licence")
-    assert b"BLEU 100.0" not in second and write("Nein.") == second
+    assert b"scores 100.0" not in second and write("Nein.") == second
     assert second.count(b"\n") == second.count(line_end)
 
 

@@ -93,7 +93,7 @@ def test_one_table_of_levels_by_language_from_a_reference_for_each(real):
     arguments += ["--source", "a.en", "--reference", "a.de", "--reference", "a.fr", "--pair"]
     out, _ = commands.run(*arguments, "en-de,en-fr", "-o", "out.jsonl", "--report", "r.md")
     assert (
-        out.split()[:4] == ["Run", "Size", "en-de", "en-fr"]
+        out.split()[:4] == ["Level", "Size", "en-de", "en-fr"]
         and "| en-fr |" in Path("r.md").read_text()
     )
     rows = list(map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines()))

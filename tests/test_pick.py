@@ -76,7 +76,7 @@ def test_it_names_the_level_having_fetched_only_what_it_needed(model, hub):
     assert re.search(r"Q4_K_M on 200 sentences loses 0.0, at most", err)
     assert "Use Q4_K_M" in Path("r.md").read_text("utf-8")
     assert (
-        "Q4_K_M: BLEU 100"
+        "Q4_K_M scores 100"
         in commands.run(*re.search(r"gguf-bleu (runs show \w+)", out)[1].split())[0]
     )
 

@@ -58,23 +58,23 @@ def show(run: str, as_json: bool) -> None:
     Example:
       gguf-bleu runs show 3f9a
     """
-    import json
-
     from gguf_bleu.cli import output, screen
+    from gguf_bleu.report import wording
     from gguf_bleu.results import listing
+    from gguf_bleu.text import printable
 
-    result, details = listing.describe(run)
+    result, provenance, details = listing.describe(run)
     if as_json:
         output.print_json((result.to_dict() if result else {}) | details)
         return
     if result:
         output.show([*screen.in_full(result), ""])
-    facts = [*((n, v) for n, v in details.items() if n != "spec"), *details["spec"].items()]
-    output.show(
-        output.fact_lines(
-            [(n, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for n, v in facts]
-        )
-    )
+    facts = [("Status", details["status"]), *wording.provenance(provenance)]
+    output.show(output.fact_lines([*facts, ("Stored in", details["file"])]))
+    # Not wrapped, so that they can be copied.
+    click.echo(printable(f"\nThe prompt:\n{provenance.prompt}"))
+    if details["command"]:
+        click.echo(printable(f"\nTo repeat it:\n{details['command']}"))
 
 
 @runs.command()

@@ -105,5 +105,5 @@ def lines(result: Result) -> list[str]:
 
 def in_full(result: Result) -> list[str]:
     """Of one run."""
-    facts = fact_lines(wording.facts(result))
+    facts = fact_lines([*wording.facts(result), ("Id", result.runs[0].id)])
     return [*_answer(result), "", *_tables(result, False), *_remarks(result), *facts]

@@ -38,6 +38,7 @@ class Design:
     weights: WeightOptions
     inputs: list[Path]
     """The user's files that it reads."""
+    command: list[str] | None = None
 
     def inputs_with(self, sources: list[Source]) -> list[Path]:
         return [*self.inputs, *(path for source in sources for path in source.paths)]
@@ -50,6 +51,7 @@ class Design:
                 recipe=recipe,
                 test_set=self.test_set,
                 profile=self.profile,
+                command=self.command,
             )
             for source, recipe in product(sources, self.recipes)
         ]
@@ -127,10 +129,14 @@ def with_largest_set(settings: S) -> S:
     return replace(settings, data=known.largest_for(pair))
 
 
-def designs(settings: S, adjust: Callable[[S], S] = lambda same: same) -> list[Design]:
+def designs(
+    settings: S,
+    command: list[str] | None,
+    adjust: Callable[[S], S] = lambda same: same,
+) -> list[Design]:
     """One for each language pair. `adjust` may alter each one's settings."""
     found = [design(adjust(own)) for own in _for_each_pair(settings)]
-    return [replace(own, weights=found[0].weights) for own in found]
+    return [replace(own, weights=found[0].weights, command=command) for own in found]
 
 
 def design(settings: ExperimentSettings) -> Design:

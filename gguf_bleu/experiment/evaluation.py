@@ -7,7 +7,7 @@ from functools import partial
 from gguf_bleu.errors import TooLargeError
 from gguf_bleu.experiment.design import designs
 from gguf_bleu.experiment.grid import Grid
-from gguf_bleu.results import of_runs
+from gguf_bleu.results import of_runs, repeating
 from gguf_bleu.results.export import checked_export
 from gguf_bleu.results.labels import pair_label
 from gguf_bleu.results.result import Result, Sentences
@@ -30,11 +30,12 @@ def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) 
 
 
 def run(settings: EvalSettings) -> Result:
-    asked = designs(settings)
+    models = selection.names_given(settings.models)
+    asked = designs(settings, repeating.work_words("eval", models, settings))
     sentences = [Sentences.of(own.test_set) for own in asked]
     scorings = Scoring.of_each(settings, sentences)
     quants = selection.named_levels(settings)
-    sources = selection.find_sources(settings.models, quants, asked[0].weights)
+    sources = selection.find_sources(models, quants, asked[0].weights)
     grid = Grid([own.cells(sources) for own in asked], settings)
     inputs = [path for own in asked for path in own.inputs_with(sources)]
     export = checked_export(settings, grid.labels, inputs)

@@ -154,5 +154,6 @@ class Job:
             versions=environment.versions(),
             info=self.info,
             spec=self.spec,
+            command=self.cell.command,
         )
         return Run(head, self.cell.test_set)

@@ -16,6 +16,7 @@ from gguf_bleu.experiment.contest import Contest
 from gguf_bleu.experiment.design import Design, designs, with_largest_set
 from gguf_bleu.experiment.lineup import Lineup
 from gguf_bleu.experiment.preflight import Preflight
+from gguf_bleu.results import repeating
 from gguf_bleu.results.answer import Space
 from gguf_bleu.results.export import Translations, checked_export
 from gguf_bleu.results.labels import pair_label
@@ -87,7 +88,8 @@ def run(asked: PickSettings) -> Result:
     settings = replace(asked, on_event=budget.listen)
     preflight = Preflight(settings)
     space = _space(settings, preflight)
-    wholes = designs(replace(settings, limit=None), with_largest_set)
+    command = repeating.work_words("pick", [asked.model], asked)
+    wholes = designs(replace(settings, limit=None), command, with_largest_set)
     available = min(whole.profile.count for whole in wholes)
     drawn = [_shuffled(whole, settings, available) for whole in wholes]
     shuffled, orders = [own for own, _ in drawn], [order for _, order in drawn]

@@ -69,6 +69,8 @@ class Cell:
     recipe: Recipe
     test_set: TestSet
     profile: Profile
+    command: list[str] | None = None
+    """One that has this cell."""
 
     @property
     def count(self) -> int:
@@ -87,6 +89,7 @@ class Cell:
             preset=presets.name(recipe.preset, recipe.sampling),
             kv_cache=recipe.placement.kv_cache,
             publisher=self.source.publisher,
+            repository=self.source.repository,
         )
 
     def layout(self, prompt_format: prompts.PromptFormat) -> prompts.Layout:

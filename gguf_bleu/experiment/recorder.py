@@ -64,7 +64,7 @@ class Recorder:
     def run(self) -> Run:
         """Under the names that the job gives it."""
         run = self._finished or self._journal.run
-        head = structs.replace(run.head, info=self.job.info)
+        head = structs.replace(run.head, info=self.job.info, command=self.job.cell.command)
         return replace(run, head=head, test_set=self.job.cell.test_set)
 
     def translate(self, bleu: SacreMetric, count: int | None = None) -> None:

@@ -1,10 +1,14 @@
-"""A result as Markdown, for a model card."""
+"""A result as Markdown, for a model card. It has nothing that only this machine would know."""
 
 import re
 
 from gguf_bleu.report import table, wording
-from gguf_bleu.results.result import Result
+from gguf_bleu.report.table import Column
+from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.text import printable
+from gguf_bleu.version import __version__
+
+_LEFT_OUT = ("", "Speed", "KL median", "KL 99%", "Perplexity", "Top token")
 
 
 def _text(text: str) -> str:
@@ -12,21 +16,55 @@ def _text(text: str) -> str:
     return re.sub(marks, r"\\\g<0>", printable(text.strip())).replace("\n", "; ")
 
 
+def _of_files(result: Result, names: Column) -> list[Column]:
+    """The names stay only where the files do not tell the rows apart."""
+    rows = [row if isinstance(row, Scored) else None for row in table.rows(result)]
+    files = [
+        row.provenance.file if row and row.provenance else name
+        for row, name in zip(rows, names.cells, strict=True)
+    ]
+    matrices = [(row.imatrix or "none") if row and row.model else "" for row in rows]
+    first = [Column("File", files, 0), *([names] if len(set(files)) < len(files) else [])]
+    return [*first, Column("Importance matrix", matrices, 0)]
+
+
+def _table(result: Result) -> str:
+    names, *figures = table.columns(result)
+    *files, matrices = _of_files(result, names)
+    kept = [own for own in figures if not own.is_extra and own.title not in _LEFT_OUT]
+    columns = [own for own in (*files, *kept, matrices) if any(own.cells)]
+    rows = [
+        list(map(_text, row)) for row in zip(*([c.title, *c.cells] for c in columns), strict=True)
+    ]
+    if (chosen := table.chosen_row(result)) is not None:
+        rows[chosen + 1][0] = f"**{rows[chosen + 1][0]}**"
+    rows.insert(1, ["---" if own in (*files, matrices) else "---:" for own in columns])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _method(pair: Result) -> str:
+    return "\n".join(f"- **{name}:** {_text(text)}" for name, text in wording.method(pair))
+
+
 def render(result: Result) -> str:
-    columns = table.columns(result)
-    rows = zip(*([column.title, *column.cells] for column in columns), strict=True)
-    lines = [f"| {' | '.join(map(_text, row))} |" for row in rows]
-    lines.insert(1, "|---|" + "---:|" * (len(columns) - 1))
-    remarks = [wording.legend(result), *result.notes]
-    remarks += [f"{failure.label} failed: {failure.error}" for failure in result.failures]
+    unit = result.titles[result.metric]
+    baseline = result.by_pair[0].runs[0]
+    legend = f"Higher {unit} is better."
+    if result.by_pair[0].runs[1:]:
+        legend += (
+            f" Loss is against {baseline.label}, on the same sentences, and its bound is 95% sure."
+        )
+    remarks = [legend, wording.legend(result) if result.pairs else None, wording.weakness(result)]
+    remarks += [
+        *result.notes,
+        *(f"{failure.label} could not be run." for failure in result.failures),
+    ]
     blocks = [
         f"## {_text(wording.title(result))}",
-        *map(_text, wording.answer(result)),
-        "\n".join(lines),
+        _text(wording.answer(result)[0]),
+        _table(result),
         *(_text(remark) for remark in remarks if remark),
-        *(
-            "\n".join(f"- **{name}:** {_text(text)}" for name, text in wording.facts(own))
-            for own in result.by_pair
-        ),
+        *map(_method, result.by_pair),
+        f"Measured with gguf-bleu {__version__}.",
     ]
     return "\n\n".join(blocks) + "\n"

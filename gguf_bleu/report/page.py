@@ -4,7 +4,7 @@ import base64
 import hashlib
 from importlib.resources import files
 
-from gguf_bleu.report import changes, charts, table, wording
+from gguf_bleu.report import glossary, line_charts, loss_chart, sentences, table, wording
 from gguf_bleu.results.result import Result
 from gguf_bleu.text import printable
 from gguf_bleu.version import __version__
@@ -16,6 +16,7 @@ def _asset(name: str) -> str:
 
 def render(result: Result) -> str:
     from jinja2 import Environment, StrictUndefined
+    from markupsafe import Markup
 
     def harmless(value: object) -> object:
         return printable(value) if type(value) is str else value
@@ -27,15 +28,26 @@ def render(result: Result) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = _asset("page.js")
+    script = _asset("differences.js") + _asset("page.js")
+    columns = table.columns(result)
+    names, *figures = columns
+    groups = (
+        [own for own in figures if not (own.is_optional or own.is_extra)],
+        [own for own in figures if own.is_optional],
+        [own for own in figures if own.is_extra],
+    )
     return environment.from_string(_asset("page.html")).render(
         result=result,
         wording=wording,
-        columns=table.columns(result),
+        glossary=glossary,
+        tables=[[names, *group] for group in groups if group],
+        column_terms=glossary.column_terms([column.title for column in columns]),
         chosen=table.chosen_row(result),
-        charts=charts.charts(result),
-        frame=charts,
-        changes=changes.changes(result),
+        loss_charts=loss_chart.charts(result),
+        line_charts=line_charts.charts(result),
+        frame=line_charts,
+        checks=sentences.checks_failed(result),
+        data=Markup(sentences.as_json(result)),
         version=__version__,
         style=_asset("page.css"),
         script=script,

@@ -9,7 +9,7 @@ _START, _END = "<!-- gguf-bleu:start -->", "<!-- gguf-bleu:end -->"
 _FENCE = rb"(?P<fence>```|~~~).*?^ {0,3}(?P=fence)"
 # A mark in a code block only shows what one looks like.
 _MARK = re.compile(
-    rb"(?ms)(?:^|(?<=\A\xef\xbb\xbf)) {0,3}(?:%s|(?P<mark>%s|%s)[ \t]*(?:\r?\n|\Z))"
+    rb"(?ms)(?:^|(?<=\r)|(?<=\A\xef\xbb\xbf)) {0,3}(?:%s|(?P<mark>%s|%s)[ \t]*(?:\r\n?|\n|\Z))"
     % (_FENCE, _START.encode(), _END.encode())
 )
 

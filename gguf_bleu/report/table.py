@@ -13,15 +13,20 @@ from gguf_bleu.text import printable, size
 Maker = Callable[[Scored], str]
 GAP = 2
 _USUAL_WIDTH = 80
-_ASKED, _EXTRA = 4, 5
+_SPEED, _ASKED, _EXTRA = 3.5, 4, 5
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
     cells: list[str]
-    rank: int
+    rank: float
     """Where space is short, the columns with the lowest ranks stay in front."""
+
+    @property
+    def is_optional(self) -> bool:
+        """It was asked for, and does not decide."""
+        return self.rank == _ASKED
 
     @property
     def is_extra(self) -> bool:
@@ -72,7 +77,7 @@ def _speed(tokens_per_second: float) -> str:
 def _column(
     result: Result,
     title: str,
-    rank: int,
+    rank: float,
     make: Maker,
     otherwise: Callable[[Untried], str] = lambda _: "",
 ) -> Column:
@@ -80,9 +85,18 @@ def _column(
     return Column(title, cells, rank)
 
 
-def _names(result: Result, title: str) -> list[Column]:
+def _subject(result: Result) -> str:
+    runs = result.by_pair[0].runs
+    if not runs[0].model:
+        return "File"
+    return "Level" if all(run.label == run.quant for run in runs) else "Model"
+
+
+def _names(result: Result) -> list[Column]:
     return [
-        _column(result, title, 0, lambda run: printable(run.label), lambda level: level.label),
+        _column(
+            result, _subject(result), 0, lambda run: printable(run.label), lambda level: level.label
+        ),
         _column(result, "Size", 3, _field("size", size), lambda level: size(level.size)),
     ]
 
@@ -109,12 +123,12 @@ def _of_search(result: Result) -> list[Column]:
         return f"{max(0, left) if score >= 0 else left:.{result.decimals}f}"
 
     made = [
-        *_names(result, "Level"),
+        *_names(result),
         column(f"Quality ({result.titles[result.metric]})", 0, quality),
         column("Loss", 0, _of_finding(result, "loss", figure)),
         column("At most", 0, _of_finding(result, "at_most", bound)),
         column("Sentences", 0, _field("n", "{:,}".format)),
-        column("Speed", _ASKED, _field("chat_tokens_per_second", _speed)),
+        column("Speed", _SPEED, _field("chat_tokens_per_second", _speed)),
         _remarks(result, lambda run: run.broken),
     ]
     if sum(own.width + GAP for own in made) - GAP > _USUAL_WIDTH:
@@ -139,7 +153,7 @@ def _of_pairs(result: Result) -> list[Column]:
     def broken(run: Scored) -> int:
         return sum(r.broken for pair in result.pairs for r in pair.runs if r.label == run.label)
 
-    made = _names(result, "Level" if result.search else "Run")
+    made = _names(result)
     for pair in result.pairs:
         made.append(column(str(pair.test_set.pair), 1, in_pair(pair, partial(standing, pair))))
     for pair in result.pairs:
@@ -192,7 +206,7 @@ def _of_comparison(result: Result) -> list[Column]:
     several, uneven = len(runs) > 1, len({run.n for run in runs}) > 1
     others = {name: title for name, title in result.titles.items() if name != result.metric}
     return [
-        *_names(result, "Run" if runs[0].model else "File"),
+        *_names(result),
         column("Bits", 9, _field("bits", "{:.2f}".format)),
         column(f"{result.titles[result.metric]} [95%]", 1, with_interval),
         column("Loss", 2, _of_finding(result, "loss", figure)),

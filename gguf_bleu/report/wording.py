@@ -1,10 +1,12 @@
 """The sentences around a result's numbers."""
 
 from gguf_bleu.engine.work import USUAL_CACHE
+from gguf_bleu.results.provenance import Provenance
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.scoring.checks import CHECKS
 from gguf_bleu.text import counted, listed
 
+_FEWEST_FOR_READING = 100
 _REFERENCES = {
     "human": "human translations",
     "machine": "machine translations, which favour classic translation models",
@@ -26,8 +28,23 @@ def answer(result: Result) -> list[str]:
     run = result.runs[0]
     score, unit = run.scores[result.metric], result.titles[result.metric]
     value, low, high = (f"{own:.{result.decimals}f}" for own in (score.score, *score.ci))
-    reading = f", {run.reading}" if result.metric == "bleu" else ""
-    return [f"{run.label}: {unit} {value} (95%: {low} to {high}){reading}."]
+    lines = [f"{run.label} scores {value} {unit} (95%: {low} to {high})."]
+    return lines + ([f"As a rough guide: {run.reading}."] if _can_be_read(result) else [])
+
+
+def _can_be_read(result: Result) -> bool:
+    """Few or made-up sentences say nothing about quality in general."""
+    is_real = result.test_set.kind != "model-written"
+    return result.metric == "bleu" and is_real and result.runs[0].n >= _FEWEST_FOR_READING
+
+
+def weakness(result: Result) -> str | None:
+    """Of the test set, where a reader must not miss it."""
+    if any(own.test_set.kind == "model-written" for own in result.by_pair):
+        return "These sentences are a model-written sample, for trying the tool. Decide on a real test set."
+    if (count := min(own.runs[0].n for own in result.by_pair)) < _FEWEST_FOR_READING:
+        return f"With only {counted(count, 'sentence')}, these scores say little."
+    return None
 
 
 def legend(result: Result) -> str | None:
@@ -118,27 +135,57 @@ def _by_run(result: Result, texts: list[str]) -> str:
     return "\n".join(f"{listed(labels)}: {text}" for text, labels in groups.items())
 
 
+def provenance(made: Provenance) -> list[tuple[str, str]]:
+    facts = [
+        ("File", made.file),
+        ("Repository", made.repository),
+        ("SHA-256", made.sha256),
+        ("Date", made.date),
+        ("Software", made.software),
+        ("Hardware", made.hardware),
+        ("Plan", made.plan),
+    ]
+    return [(name, text) for name, text in facts if text]
+
+
+def provenances(result: Result) -> list[tuple[str, str]]:
+    """Of all its runs, with what they share said once."""
+    each = [dict(provenance(run.provenance)) for run in result.runs if run.provenance]
+    names = dict.fromkeys(name for own in each for name in own)
+    return [(name, _by_run(result, [own.get(name, "none") for own in each])) for name in names]
+
+
+def prompts(result: Result) -> dict[str, str]:
+    """Each different one, by the runs that have it."""
+    users: dict[str, list[str]] = {}
+    for run in result.runs:
+        if run.provenance:
+            users.setdefault(run.provenance.prompt, []).append(run.label)
+    return {listed(labels): prompt for prompt, labels in users.items()}
+
+
 def facts(result: Result) -> list[tuple[str, str]]:
-    """What was scored and how, for whoever wants to reproduce it."""
+    """How its outputs turned out, and how they were made and scored."""
+    runs, found = result.runs, [("Broken", broken(result) or "none")]
+    if any(run.unwrapped is not None for run in runs):
+        counts = [f"{run.unwrapped or 0:,} taken out of other text" for run in runs]
+        found.append(("Unwrapped", _by_run(result, counts)))
+    return found + method(result)
+
+
+def method(result: Result) -> list[tuple[str, str]]:
     runs = result.runs
     found = [
         *published(result),
         ("Test set", sentences(result)),
         ("References", references(result)),
-        ("Broken", broken(result) or "none"),
     ]
-    if any(run.unwrapped is not None for run in runs):
-        counts = [f"{run.unwrapped or 0:,} taken out of other text" for run in runs]
-        found.append(("Unwrapped", _by_run(result, counts)))
-    if len(runs) > 1:
-        found.append(("Reading", f"{runs[0].label}: {runs[0].reading}"))
     if runs[0].model:
         found += [
             ("Model", _by_run(result, list(map(_model, runs)))),
             ("Prompt", _by_run(result, list(map(_prompt, runs)))),
             ("Sampling", _by_run(result, list(map(_sampling, runs)))),
             ("Back end", _by_run(result, [str(run.backend) for run in runs])),
-            ("Runs" if len(runs) > 1 else "Run", " ".join(run.id for run in runs)),
         ]
     return found + [
         (result.titles[name], score.signature) for name, score in runs[0].scores.items()

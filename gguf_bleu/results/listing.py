@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from gguf_bleu.errors import InputError
-from gguf_bleu.results import of_runs
+from gguf_bleu.results import of_runs, repeating
+from gguf_bleu.results.provenance import Provenance
 from gguf_bleu.results.result import Result, Sentences
 from gguf_bleu.results.scoring import Scoring, as_scored
 from gguf_bleu.runs import codec, store
@@ -68,17 +69,18 @@ def stored_runs() -> list[ListedRun]:
     return sorted(map(_listed, store.paths()), key=lambda listed: listed.created)
 
 
-def describe(name: str) -> tuple[Result | None, dict[str, Any]]:
-    """A run's result, which a partial one lacks, and how it was made."""
+def describe(name: str) -> tuple[Result | None, Provenance, dict[str, Any]]:
+    """A run's result, which a partial one lacks, and how it was made: in words, and as stored."""
     path = store.locate(name)
     run = codec.read(path)
     details = {
         "status": _status(run),
         "file": str(path),
         "created": run.head.created,
+        "command": run.head.command and repeating.command(run.head.command, ()),
         "versions": run.head.versions,
         "placements": list(map(msgspec.structs.asdict, run.placements)),
         "spec": run.spec,
     }
     result = of_runs.stored_result([[run]], [_usual_scoring(run)]) if run.scorable else None
-    return result, msgspec.to_builtins(details)
+    return result, Provenance.of(run), msgspec.to_builtins(details)

@@ -14,6 +14,7 @@ from gguf_bleu.data.testset import is_canary, limit_notes, scored_lines, with_ga
 from gguf_bleu.data.wmt import Key
 from gguf_bleu.errors import InputError
 from gguf_bleu.paths import as_paths
+from gguf_bleu.results import repeating
 from gguf_bleu.results.result import Result, Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.summary import summarize
@@ -140,6 +141,8 @@ def result(settings: ScoreSettings) -> Result:
         documents=whole.documents and [whole.documents[n] for n in kept],
     )
     scored = _systems(systems, [n - covered.start for n in kept])
-    summary = summarize(scored, test_set, Scoring.of(settings, test_set))
+    summary = summarize(scored, test_set, scoring := Scoring.of(settings, test_set))
+    work = repeating.work_words("score", given, settings)
+    commands = [repeating.command(work, scoring.words)] if work else []
     notes += limit_notes(whole.name, settings.limit, len(translated))
-    return replace(summary, notes=notes + summary.notes, inputs=inputs)
+    return replace(summary, notes=notes + summary.notes, inputs=inputs, commands=commands)

@@ -9,8 +9,9 @@ from msgspec import structs
 from gguf_bleu import prompts
 from gguf_bleu.engine.presets import PRESETS
 from gguf_bleu.engine.work import USUAL_CACHE
-from gguf_bleu.results import likelihoods, run_caveats
+from gguf_bleu.results import likelihoods, repeating, run_caveats
 from gguf_bleu.results.labels import labels
+from gguf_bleu.results.provenance import Provenance
 from gguf_bleu.results.result import Published, Result, Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.standing import Standing
@@ -60,6 +61,7 @@ def _scored(run: Run, run_id: str, label: str, baseline: Run) -> Scored:
         device_memory=cost.device_memory or None,
         backend=run.placements[-1].backend,
         published=_published(run),
+        provenance=Provenance.of(run),
         failed=dict.fromkeys(run.cut, ("cut",)),
     )
     return likelihoods.added(scored, run, baseline)
@@ -127,7 +129,9 @@ def result(
         weighed = [_weighed(*own, names, notes) for own in zip(pairs, scorings, strict=True)]
     finally:
         scorings[0].deciding.release()
-    return conclude(weighed, procedure)
+    works = [run.head.command for runs in pairs for run in runs]
+    commands = (repeating.command(work, scorings[0].words) for work in works if work and all(works))
+    return replace(conclude(weighed, procedure), commands=list(dict.fromkeys(commands)))
 
 
 def stored_result(pairs: Sequence[Sequence[Run]], scorings: Sequence[Scoring]) -> Result:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from gguf_bleu.data.testset import References, TestSet
 from gguf_bleu.errors import InputError
+from gguf_bleu.results.provenance import Provenance
 from gguf_bleu.scoring.assessment import Comparison, Interval, Score
 from gguf_bleu.scoring.checks import Failed, Tally
 from gguf_bleu.scoring.verdict import Finding
@@ -50,11 +51,14 @@ class Scored:
     checks: dict[str, Tally] = field(default_factory=dict)
     """Those that it or the baseline fails."""
     failed: Failed = field(default_factory=dict, repr=False)
+    sentence_scores: list[float] = field(default_factory=list, repr=False)
+    provenance: Provenance | None = field(default=None, repr=False, compare=False)
     model: str | None = None
     quant: str | None = None
     size: int | None = None
     bits: float | None = None
     publisher: str | None = None
+    repository: str | None = None
     lora: str | None = None
     kv_cache: str | None = None
     prompt: str | None = None
@@ -137,6 +141,8 @@ class Verdict:
     """A better answer that seems to be within the margin, and is not shown to be."""
     passes: bool = False
     """Every candidate is shown to be within the margin or, after a search, one is."""
+    has_sound_baseline: bool = True
+    """If not, its findings mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,10 @@ class Result:
     """Of the metrics, by name."""
     decimals: int = field(default=1, repr=False)
     """Those that a score of the verdict's metric is shown with."""
+    sentence_metric: str = field(default="chrf++", repr=False)
+    """That of a run's `sentence_scores`."""
+    commands: list[str] = field(default_factory=list, compare=False)
+    """Those that make its runs again. Empty if they are not all known."""
     notes: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
@@ -205,13 +215,13 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints: all but the sentences."""
-        runs = [replace(run, translations=[], failed={}) for run in self.runs]
+        runs = [replace(run, translations=[], failed={}, sentence_scores=[]) for run in self.runs]
         test_set = replace(self.test_set, sources=None, references=[], documents=None)
         fields = asdict(replace(self, runs=runs, test_set=test_set, pairs=[]))
-        del fields["inputs"], fields["titles"], fields["decimals"]
+        del fields["inputs"], fields["titles"], fields["decimals"], fields["sentence_metric"]
         fields["pairs"] = [own.to_dict() for own in self.pairs]
         for run in fields["runs"]:
-            del run["translations"], run["failed"]
+            del run["translations"], run["failed"], run["sentence_scores"], run["provenance"]
         fields["test_set"] = {
             "name": test_set.name,
             "pair": test_set.pair,

@@ -9,6 +9,7 @@ from gguf_bleu import storage
 from gguf_bleu.data.languages import Pair
 from gguf_bleu.data.testset import composed, is_official
 from gguf_bleu.errors import InputError
+from gguf_bleu.results import repeating
 from gguf_bleu.results.result import Sentences
 from gguf_bleu.results.standing import decimals
 from gguf_bleu.scoring import sacre, tokenizers
@@ -57,6 +58,13 @@ class Scoring:
     metrics: list[Metric]
     deciding: Metric
     margin: float
+    words: Sequence[str] = ()
+    """The options that give it."""
+
+    @property
+    def by_sentence(self) -> Metric:
+        """The one that judges a single sentence, which BLEU is too coarse for."""
+        return self.metrics[1] if self.deciding is self.bleu else self.deciding
 
     @classmethod
     def of(cls, settings: ScoringSettings, test_set: Sentences) -> Self:
@@ -76,7 +84,9 @@ class Scoring:
             metrics += [sacre.ter(tokenize, count)] if settings.ter else []
             metrics += [] if isinstance(deciding, str) else [deciding]
             own = next(metric for metric in metrics if deciding in (metric, metric.name))
-            found.append(cls(tokenize, bleu, metrics, own, margin))
+            found.append(
+                cls(tokenize, bleu, metrics, own, margin, repeating.scoring_words(settings))
+            )
         return found
 
 

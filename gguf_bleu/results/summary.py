@@ -71,7 +71,7 @@ def _objection(weighed: Weighed, where: str = "") -> list[str]:
 
 def _verdict(standing: Standing, objection: list[str], procedure: Procedure) -> Verdict:
     if objection:
-        return replace(standing.verdict(objection, None), likely=None)
+        return replace(standing.verdict(objection, None), likely=None, has_sound_baseline=False)
     decided = procedure.advise(standing)
     within = [finding.outcome == "within" for finding in decided.findings]
     return replace(decided, passes=any(within) if procedure.looks else all(within))
@@ -106,6 +106,7 @@ def _joined(results: Sequence[Result]) -> Result:
         metric=first.metric,
         titles=first.titles,
         decimals=first.decimals,
+        sentence_metric=first.sentence_metric,
         notes=[
             note if len(where) == len(results) else f"{listed(where)}: {note}"
             for note, where in notes.items()

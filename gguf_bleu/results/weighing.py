@@ -59,7 +59,7 @@ def _entries(
     checker, rows = checks.Checker(corpus), statistics[deciding.name]
     failed = [checker.failed(lines, own.failed) for own, lines in zip(systems, texts, strict=True)]
     evidence = Evidence(deciding, corpus, rows[0]) if systems[1:] else None
-    entries = []
+    single, entries = scoring.by_sentence, []
     for n, lines in enumerate(texts):
         tallies = checks.tallies(failed[n], failed[0], corpus.groups)
         run = replace(
@@ -72,6 +72,7 @@ def _entries(
             failed=failed[n],
             broken=len(failed[n]),
             checks=tallies,
+            sentence_scores=single.scores(statistics[single.name][n]).tolist(),
         )
         if n and evidence:
             showing = Showing(evidence.losses(rows[n]), checks.clearly_more(tallies))
@@ -102,6 +103,7 @@ def weigh(systems: Sequence[Scored], test_set: Sentences, scoring: Scoring) -> W
         metric=scoring.deciding.name,
         titles={metric.name: metric.title for metric in scoring.metrics},
         decimals=scoring.deciding.decimals,
+        sentence_metric=scoring.by_sentence.name,
         notes=[*caveats.on_outputs(runs), *caveats.on_text(test_set, runs, corpus)],
     )
     return Weighed(result, scoring, [entry.showing for entry in entries if entry.showing])

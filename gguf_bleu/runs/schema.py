@@ -44,6 +44,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     requantized_from: str | None = None
     kv_cache: str = USUAL_CACHE
     publisher: str | None = None
+    repository: str | None = None
 
 
 class Head(Struct, frozen=True, kw_only=True, tag="run", rename={"info": "about"}):
@@ -54,6 +55,8 @@ class Head(Struct, frozen=True, kw_only=True, tag="run", rename={"info": "about"
     versions: dict[str, str]
     info: RunInfo
     spec: Spec
+    command: list[str] | None = None
+    """The arguments that made it, but for those of scoring."""
 
 
 class StoredSet(Struct, frozen=True, tag="test_set"):

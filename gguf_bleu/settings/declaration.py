@@ -68,12 +68,13 @@ class Settings:
                 for value in values:
                     _check_range(name, value, option.within, is_whole=option.kind is not float)
 
-    def arguments(self) -> list[str] | None:
+    def arguments(self, is_wanted: Callable[[str], bool] = lambda name: True) -> list[str] | None:
         """The options that give these settings. None if one is no text, as a list of sentences is."""
         words = []
         for name, option, default in self.options():
             value = getattr(self, name)
-            if value is None or (type(value) is type(default) and value == default):
+            is_default = value is None or (not callable(value) and str(value) == str(default))
+            if is_default or not is_wanted(name):
                 continue
             values = value if isinstance(value, list | tuple) and option.many else [value]
             for own in values:
@@ -81,7 +82,8 @@ class Settings:
                     return None
                 if option.many and option.kind == "file" and not os.path.exists(str(own)):
                     return None  # a sentence
-                words += [flag(name)] if option.kind is bool else [flag(name), str(own)]
+                text = str(own).removesuffix(".0") if isinstance(own, float) else str(own)
+                words += [flag(name)] if option.kind is bool else [flag(name), text]
         return words
 
     def grid(self, name: str, parse: Callable[[str], R]) -> list[R]:

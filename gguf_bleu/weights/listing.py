@@ -34,6 +34,10 @@ class Listing:
         if self.named:
             self.models = [own for own in self.models if own.name == self.named.name]
 
+    @property
+    def _repository(self) -> str | None:
+        return self.where if "/" in self.where else None
+
     def _named(self, file: str) -> Published:
         every = [*self.models, *published.every_file(self.names)]
         wanted = published.key_of(file).lower()
@@ -45,7 +49,8 @@ class Listing:
 
     def _located(self, model: Published) -> Source:
         files = tuple(self.locate(whole, parts) for whole, parts in model.files.items())
-        return Source(model.name, model.level, files, publisher=self.where.partition("/")[0])
+        owner = self.where.partition("/")[0]
+        return Source(model.name, model.level, files, publisher=owner, repository=self._repository)
 
     def _usual_weights(self, model: Published) -> float | None:
         """How many the other levels of its model have, by their sizes and names."""
@@ -96,7 +101,14 @@ class Listing:
         names = checkpoint_files.names_among(self.names, self.where, self._fetched)
         files = tuple(self.locate(name, [name]) for name in names)
         owner, _, name = self.where.partition("@")[0].rpartition("/")
-        return Source(name, "F16", files, checkpoint=True, publisher=owner or None)
+        return Source(
+            name,
+            "F16",
+            files,
+            checkpoint=True,
+            publisher=owner or None,
+            repository=self._repository,
+        )
 
     def published(self) -> list[str]:
         found = {own.level for own in self.models if own.level and not self._is_side_file(own)}

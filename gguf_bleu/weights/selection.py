@@ -26,14 +26,18 @@ def named_levels(settings: ModelSettings) -> list[str]:
     return [] if settings.quants is None else settings.grid("quants", levels.canonical)
 
 
-def find_sources(models: Paths, quants: list[str], options: WeightOptions) -> list[Source]:
-    """Each model at each level, from the most precise level down."""
+def names_given(models: Paths) -> list[str]:
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or not all(isinstance(name, str | os.PathLike) for name in given):
-        raise InputError("Give at least one MODEL.\nFor Llama 2's names: gguf-bleu models")
+        raise InputError("Give at least one MODEL.\nFor those on this machine: gguf-bleu models")
+    return [os.fspath(name) for name in given]
+
+
+def find_sources(models: Paths, quants: list[str], options: WeightOptions) -> list[Source]:
+    """Each model at each level, from the most precise level down."""
     sources = []
-    for text in given:
-        name, level = names.split_level(os.fspath(text), options.models)
+    for text in names_given(models):
+        name, level = names.split_level(text, options.models)
         place = names.locate(name, options, level)
         wanted = sorted({*quants, level} if level else quants)
         own = ladder.everything(place) if levels.ALL in wanted else []

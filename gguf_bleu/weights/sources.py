@@ -36,6 +36,7 @@ class Source:
     """The level of `files`, if this level is to be quantized from them."""
     publisher: str | None = field(default=None, compare=False)
     """Whose file it is, to tell it from another of the same name."""
+    repository: str | None = field(default=None, compare=False)
     estimated_bits: float | None = field(default=None, compare=False)
     """From its size, where its level's name tells nothing."""
     has_foreign_template: bool = field(default=False, compare=False)

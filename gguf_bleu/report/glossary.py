@@ -1,0 +1,86 @@
+"""What a newcomer needs to know to read a page. Only the terms that it uses are explained."""
+
+from gguf_bleu.results.result import Result
+from gguf_bleu.results.standing import figure
+
+_METRICS = {
+    "bleu": "How many of a translation's words and phrases are in a reference translation, "
+    "from 0 to 100. Higher is better. Even good human translations stay far below 100.",
+    "chrf++": "How much of a translation's spelling and wording is in a reference translation, "
+    "from 0 to 100. Higher is better.",
+    "comet": "A neural model's estimate of how people would rate a translation, from about 0 to 1. "
+    "Higher is better.",
+}
+_UNQUANTIZED = {"F16": 16, "BF16": 16, "F32": 32}
+_COLUMNS = {
+    "KL": "How far the model's choice of each next word drifts from the baseline's. 0 is not at all.",
+    "Perplexity": "How surprised the model is by the references. Lower is better.",
+    "Top token": "How often the model's first choice of a word is the baseline's.",
+    "p": "How often chance alone would give a difference this large.",
+    "chrF++": "Like BLEU, but it counts letters too. Higher is better.",
+    "TER": "The share of words that would have to be edited. Lower is better.",
+    "Bits": "For each weight in the file, on average.",
+    "Same": "The share of translations that equal the baseline's.",
+    "Tokens/s": "With many sentences at once, which is faster than a chat.",
+}
+
+
+def _levels(result: Result) -> str | None:
+    baseline = result.by_pair[0].runs[0]
+    if not baseline.quant:
+        return None
+    if bits := _UNQUANTIZED.get(baseline.quant):
+        original = (
+            f"{baseline.quant} is the model at full precision, with {bits} bits for each weight. "
+        )
+    else:
+        original = ""
+    return (
+        f"{original}A quantized level keeps fewer bits, about as many as the digit after its Q. "
+        "That makes the file smaller, and can cost quality."
+    )
+
+
+def _margin(result: Result, margin: float) -> str:
+    """Whether that is much shows against this very test."""
+    pair, unit = result.by_pair[0], result.titles[result.metric]
+    score, where = pair.runs[0].scores[result.metric], ""
+    text = f"The loss that was accepted: {margin:g} {unit}."
+    if score.score <= margin:
+        return text
+    if result.pairs:
+        where = f" in {pair.test_set.pair}"
+    spread = figure((score.ci[1] - score.ci[0]) / 2, margin)
+    return (
+        f"{text} That is {margin / score.score:.1%} of the baseline's score{where}. For scale, other "
+        f"sentences of the same kind would move that score by up to {spread}."
+    )
+
+
+def main_terms(result: Result) -> list[tuple[str, str]]:
+    meaning = _METRICS.get(result.metric, "A score by a function of the user's. Higher is better.")
+    terms = [(result.titles[result.metric], meaning), ("Level", _levels(result))]
+    if result.verdict and result.verdict.findings:
+        baseline = result.by_pair[0].runs[0].label
+        terms += [
+            (
+                "Loss",
+                f"How much lower a score is than that of the baseline, {baseline}, on the same "
+                "sentences. “At most” is how large it could really be, 95% sure.",
+            ),
+            ("Margin", _margin(result, result.verdict.margin)),
+        ]
+    if any(run.broken for pair in result.by_pair for run in pair.runs):
+        faults = "is empty, cut off, loops or is in the wrong language"
+        terms.append(
+            ("Broken", f"An output that {faults}, or loses a number, placeholder, tag or URL.")
+        )
+    return [(name, text) for name, text in terms if text]
+
+
+def column_terms(titles: list[str]) -> list[tuple[str, str]]:
+    return [
+        (name, text)
+        for name, text in _COLUMNS.items()
+        if any(title == name or (name == "KL" and title.startswith("KL ")) for title in titles)
+    ]

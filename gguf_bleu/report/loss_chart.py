@@ -1,0 +1,74 @@
+"""The page's first chart: each candidate's loss with its bounds, from the largest file down."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gguf_bleu.report import table
+from gguf_bleu.report.axes import Axis
+from gguf_bleu.results.result import Result, Scored
+from gguf_bleu.results.standing import bound, figure
+from gguf_bleu.text import size
+
+_SPREAD = 5  # lines of text, over which the range of sizes is spread
+_OUTCOMES = {
+    "within": "within",
+    "undecided": "undecided",
+    "breaks": "breaks more",
+    "beyond": "too much",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    size: str
+    outcome: str
+    words: str
+    is_recommended: bool
+    gap: float
+    """Above it, in proportion to how much smaller its file is."""
+    loss: float = 0
+    low: float = 0
+    high: float = 0
+
+
+@dataclass(frozen=True)
+class LossChart:
+    title: str
+    unit: str
+    margin: float
+    axis: Axis
+    rows: list[Row]
+
+
+def _gaps(runs: list[Scored]) -> list[float]:
+    sizes = [math.log(run.size or 1) for run in runs]
+    whole = sizes[0] - sizes[-1] or 1
+    return [0, *(round(_SPREAD * (above - own) / whole, 2) for above, own in pairwise(sizes))]
+
+
+def _chart(whole: Result, pair: Result, margin: float) -> LossChart:
+    assert whole.verdict
+    runs = sorted(pair.runs, key=lambda run: -(run.size or 0))
+    rows = []
+    for run, gap in zip(runs, _gaps(runs), strict=True):
+        is_recommended = table.name_in_verdict(whole, run) == whole.verdict.recommended
+        name = run.label, size(run.size) if run.size else ""
+        if found := pair.finding(run):
+            figures = f"loses {figure(found.loss, margin)}, at most {bound(found.at_most, margin)}"
+            words = f"{figures}: {_OUTCOMES[found.outcome]}"
+            place = found.loss, found.at_least, found.at_most
+            rows.append(Row(*name, found.outcome, words, is_recommended, gap, *place))
+        else:
+            rows.append(Row(*name, "baseline", "the baseline", is_recommended, gap))
+    axis = Axis.over([0, margin * 1.2, *(end for row in rows for end in (row.low, row.high))])
+    title = "Loss against size" if runs[0].size != runs[-1].size else "Loss"
+    where = f", {pair.test_set.pair}" if whole.pairs else ""
+    return LossChart(title + where, whole.titles[whole.metric], margin, axis, rows)
+
+
+def charts(result: Result) -> list[LossChart]:
+    if not (result.verdict and result.verdict.findings and result.verdict.has_sound_baseline):
+        return []
+    return [_chart(result, pair, result.verdict.margin) for pair in result.by_pair]

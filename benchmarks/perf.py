@@ -16,7 +16,7 @@ MANY = [(8, SPLIT), (16, SPLIT), (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 # Switching repacking off is what gguf-bleu does for K-quants, so the server gets to try it too.
 K_QUANT = [(16, SPLIT), *((n, f"{f} --no-repack") for n, f in [*FEW, (32, SPLIT), (16, UNIFIED)])]
 # By default the server copies each slot's cache to the host between requests, which stalls a GPU.
-ON_GPU = [(n, f"{f} --cache-ram 0") for n, f in [(32, SPLIT), (64, SPLIT), (64, UNIFIED)]]
+ON_GPU = [(n, f"{f} --cache-ram 0") for n, f in [(32, SPLIT), (64, SPLIT)]]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 # Each has its task, the server settings to try, and its other sides.
 WORKLOADS = {

@@ -16,5 +16,15 @@ def as_path(given: object) -> Path:
     return Path(os.path.expanduser(given))
 
 
+def impersonal(text: str) -> str:
+    """A path without the user's name, for what is passed on. Other text stays as it is."""
+    if not os.path.isabs(text):
+        return text
+    for folder, name in ((Path.cwd(), "."), (Path.home(), "~")):
+        if folder != folder.parent and Path(text).is_relative_to(folder):
+            return os.path.join(name, Path(text).relative_to(folder))
+    return text
+
+
 def as_paths(given: Paths) -> list[Path]:
     return list(map(as_path, [given] if isinstance(given, str | os.PathLike) else given))

@@ -1,6 +1,7 @@
 """`--discard` and `models remove`."""
 
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def test_downloads_are_discarded_but_not_what_was_there_before(boat, hub):
     assert stored() == ["boat.Q6_K.gguf"] and len(hub.downloads) == 3
     hub.status = 503
     command[3] = "Q8_0,Q6_K,Q2_K"
-    assert commands.run_json(*command) == first
+    assert commands.run_json(*command)["runs"] == first["runs"]
     hub.status = None
     commands.run(*command, "--seed", 1)
     assert stored() == ["boat.Q6_K.gguf"] and len(hub.downloads) == 5
@@ -78,6 +79,12 @@ def test_pick_keeps_only_its_answer(real):
     result = pick(real(T5) / T5, discard=True, **options)
     assert stored() == [Path(result.search.file).name] and "Q4_K_M" in result.search.file
     assert pick(real(T5) / T5, **options).verdict == result.verdict and len(stored()) == 1
+    commands.run("models", "remove", "t5-small:Q4_K_M")
+    end = pick(real(T5) / T5, **options).search
+    assert (
+        end.file is None
+        and commands.run(*shlex.split(end.pull)[1:])[0].strip() == result.search.file
+    )
 
 
 def test_remove_takes_only_what_gguf_bleu_put_there(boat, tiny):
@@ -100,7 +107,7 @@ def test_a_removed_checkpoint_is_not_fetched_for_a_level_that_its_f16_gives(hub,
         p.name: p.read_bytes() for p in checkpoints.build(tmp_path / "t").iterdir()
     }
     commands.run("pull", "me/tuned")
-    commands.run("models", "remove", "me/tuned")
+    commands.run("models", "remove", "store/me/tuned")
     count = len(hub.downloads)
     commands.run("pull", "me/tuned:Q8_0")
     assert len(hub.downloads) == count
@@ -109,3 +116,5 @@ def test_a_removed_checkpoint_is_not_fetched_for_a_level_that_its_f16_gives(hub,
         "Q8_0",
     ]
     assert not any(name.endswith(".safetensors") for name in stored())
+    commands.run("models", "remove", "me/tuned:Q8_0", "tuned:F16")
+    assert not any(name.endswith(".gguf") for name in stored())

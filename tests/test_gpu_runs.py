@@ -5,7 +5,7 @@ import re
 import gguf
 import pytest
 
-from gguf_bleu import RunError, evaluate
+from gguf_bleu import RunError, compare, evaluate
 from gguf_bleu.engine import driver_check
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.events import Log, Note, Stage
@@ -68,6 +68,12 @@ def test_a_run_with_nothing_done_takes_a_gpu_that_has_become_free(gpus, tiny):
         evaluate(tiny, on_event=stop, **OPTIONS)
     gpus(CUDA0=10**9)
     assert evaluate(tiny, **OPTIONS).runs[0].backend.startswith("CUDA0")
+
+
+def test_a_comparison_across_back_ends_says_so(gpus, tiny):
+    gpus(CUDA0=10**9)
+    ids = [run(tiny, gpu_layers=layers)[0].id for layers in (0, "all")]
+    assert "different back ends" in " ".join(compare(ids).notes)
 
 
 def test_t5_runs_on_a_device(gpus, real):

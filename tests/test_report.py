@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from gguf_bleu import evaluate, report, score
+from gguf_bleu import compare, evaluate, report, score
 from gguf_bleu.results.result import Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.results.summary import summarize
 from gguf_bleu.settings import ScoringSettings
-from tests.support import commands
+from tests.support import commands, random_models
 from tests.test_metrics import REFERENCES, SHORTER, SOURCES
 from tests.test_pairs import judged
 
@@ -175,6 +175,20 @@ def test_its_command_gives_the_same_run_elsewhere(show, hub, tiny, tmp_path, mon
     (again,) = commands.run_json(*arguments)["runs"]
     assert (name, again["id"]) == ("gguf-bleu", run["id"])
     assert "tok:char" in again["scores"]["bleu"]["signature"]
+
+
+def test_a_report_names_no_other_model_and_no_home_folder(tmp_path):
+    names = ("a", "secret", "bb")
+    models = [random_models.build(tmp_path / f"{name}.gguf", seed=len(name)) for name in names]
+    first, _, last = evaluate(models, data="sample", limit=2, max_tokens=1).runs
+    (command,) = compare([last.id, first.id]).commands
+    assert command.startswith("gguf-bleu eval ./bb.gguf ./a.gguf --data")
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+        Path(folder, "app.de").write_text(f"Das ist {folder}.")
+    files = [tmp_path / "old/app.de", tmp_path / "new/app.de"]
+    report.write(score(files, reference=files[0]), "r.html")
+    assert str(tmp_path) not in Path("r.html").read_text("utf-8")
 
 
 def test_runs_show_reads_as_text(tiny):

@@ -18,7 +18,7 @@ from gguf_bleu.engine.work import CACHE_BITS
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Stage
 from gguf_bleu.experiment.recipe import Cell, Profile, Recipe
-from gguf_bleu.paths import as_paths
+from gguf_bleu.paths import as_paths, impersonal
 from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
 from gguf_bleu.text import counted, listed
 from gguf_bleu.weights import selection
@@ -39,6 +39,7 @@ class Design:
     inputs: list[Path]
     """The user's files that it reads."""
     command: list[str] | None = None
+    """Its name and options. Each cell adds its own model, so that no run tells of the others."""
 
     def inputs_with(self, sources: list[Source]) -> list[Path]:
         return [*self.inputs, *(path for source in sources for path in source.paths)]
@@ -51,7 +52,8 @@ class Design:
                 recipe=recipe,
                 test_set=self.test_set,
                 profile=self.profile,
-                command=self.command,
+                command=self.command
+                and [self.command[0], impersonal(source.given), *self.command[1:]],
             )
             for source, recipe in product(sources, self.recipes)
         ]
@@ -92,7 +94,9 @@ def _name_of(options: DataOptions) -> str:
 def _adapters(settings: ExperimentSettings) -> list[Adapter | None]:
     if isinstance(settings.lora, str | os.PathLike) and os.path.exists(settings.lora):
         return [Adapter.parse(os.path.abspath(settings.lora))]  # whatever its name has in it
-    return settings.grid("lora", Adapter.parse) if settings.lora else [None]
+    found = settings.grid("lora", Adapter.parse) if settings.lora else [None]
+    names = [own.name for own in found if own]
+    return [own.with_folder() if own and names.count(own.name) > 1 else own for own in found]
 
 
 def _cache_type(text: str) -> str:

@@ -30,12 +30,11 @@ def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) 
 
 
 def run(settings: EvalSettings) -> Result:
-    models = selection.names_given(settings.models)
-    asked = designs(settings, repeating.work_words("eval", models, settings))
+    asked = designs(settings, repeating.work_words("eval", [], settings))
     sentences = [Sentences.of(own.test_set) for own in asked]
     scorings = Scoring.of_each(settings, sentences)
     quants = selection.named_levels(settings)
-    sources = selection.find_sources(models, quants, asked[0].weights)
+    sources = selection.find_sources(settings.models, quants, asked[0].weights)
     grid = Grid([own.cells(sources) for own in asked], settings)
     inputs = [path for own in asked for path in own.inputs_with(sources)]
     export = checked_export(settings, grid.labels, inputs)

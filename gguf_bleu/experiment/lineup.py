@@ -1,5 +1,6 @@
 """A search's baseline, and the levels that it may try against that."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -60,7 +61,8 @@ class Lineup:
                 f"{sources[0].label} is the only level to be had, so there is nothing to pick from.\n"
                 "Give its repo, its checkpoint or its F16 file. To score it alone, use gguf-bleu eval."
             )
-        return cls(ladder.by_precision(sources), named)
+        given = os.fspath(settings.model)
+        return cls([replace(own, given=given) for own in ladder.by_precision(sources)], named)
 
     def baselines(
         self, preflight: Preflight, recipe: Recipe, space: int | None

@@ -23,6 +23,7 @@ from gguf_bleu.results.labels import pair_label
 from gguf_bleu.results.result import Interrupted, Result, Sentences, Stop
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import PickSettings, amounts
+from gguf_bleu.weights import names
 
 _MOST_SENTENCES = 10_000
 
@@ -60,6 +61,19 @@ def _command(settings: PickSettings) -> str | None:
     return builds.typed(["gguf-bleu", "pick", str(settings.model), *options])
 
 
+def _with_way_to_file(result: Result, settings: PickSettings) -> Result:
+    """If the answer's file has been removed."""
+    end, verdict = result.search, result.verdict
+    if not (end and verdict and verdict.recommended) or end.file:
+        return result
+    runs = result.by_pair[0].runs
+    level = next(run.label for run in runs if verdict.recommended in (run.id, run.label))
+    name = names.split_level(str(settings.model), storage.models_dir(settings.models_dir))[0]
+    options = settings.arguments({"models_dir", "imatrix", "requantize"}.__contains__) or []
+    pull = builds.typed(["gguf-bleu", "pull", f"{name}:{level}", *options])
+    return replace(result, search=replace(end, pull=pull))
+
+
 def _going_on(result: Result, settings: PickSettings, available: int) -> Result:
     """With the command that would settle what is open."""
     if not (end := result.search) or not end.stopped_by:
@@ -88,7 +102,7 @@ def run(asked: PickSettings) -> Result:
     settings = replace(asked, on_event=budget.listen)
     preflight = Preflight(settings)
     space = _space(settings, preflight)
-    command = repeating.work_words("pick", [asked.model], asked)
+    command = repeating.work_words("pick", [], asked)
     wholes = designs(replace(settings, limit=None), command, with_largest_set)
     available = min(whole.profile.count for whole in wholes)
     drawn = [_shuffled(whole, settings, available) for whole in wholes]
@@ -122,7 +136,7 @@ def run(asked: PickSettings) -> Result:
         if result.search and not stopped_by:
             files = {level: str(jobs[0].model.files[0]) for level, jobs in bench.jobs.items()}
             contest.discard_all_but([own for own in files if files[own] == result.search.file])
-    result = replace(_going_on(result, asked, available), inputs=inputs)
+    result = replace(_going_on(_with_way_to_file(result, asked), asked, available), inputs=inputs)
     if export and result.by_pair:
         export.write(_in_set_order(result, wholes, orders), settings.on_event)
     if interruption:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from importlib.resources import files
+from pathlib import Path
 
 from gguf_bleu.report import glossary, line_charts, loss_chart, sentences, table, wording
 from gguf_bleu.results.result import Result
@@ -48,6 +49,7 @@ def render(result: Result) -> str:
         frame=line_charts,
         checks=sentences.checks_failed(result),
         data=Markup(sentences.as_json(result)),
+        home=str(Path.home()).rstrip("/") or "~",
         version=__version__,
         style=_asset("page.css"),
         script=script,

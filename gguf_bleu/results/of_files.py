@@ -13,7 +13,7 @@ from gguf_bleu.data.sides import Side
 from gguf_bleu.data.testset import is_canary, limit_notes, scored_lines, with_gaps
 from gguf_bleu.data.wmt import Key
 from gguf_bleu.errors import InputError
-from gguf_bleu.paths import as_paths
+from gguf_bleu.paths import as_paths, impersonal
 from gguf_bleu.results import repeating
 from gguf_bleu.results.result import Result, Scored, Sentences
 from gguf_bleu.results.scoring import Scoring
@@ -99,7 +99,7 @@ def _systems(given: Sequence[Side], rows: Sequence[int]) -> list[Scored]:
     return [
         Scored(
             side.where,
-            side.where if names.count(side.name) > 1 else side.name,
+            impersonal(side.where) if names.count(side.name) > 1 else side.name,
             [side.lines[n] for n in rows],
         )
         for side in given

@@ -97,6 +97,7 @@ def _weighed(
         *runs[0].test_set.notes,
         *notes,
         *run_caveats.on_conditions(runs, names),
+        *run_caveats.on_back_ends(runs),
         *run_caveats.on_runs(runs, names),
         *weighed.result.notes,
     ]
@@ -130,8 +131,9 @@ def result(
     finally:
         scorings[0].deciding.release()
     works = [run.head.command for runs in pairs for run in runs]
-    commands = (repeating.command(work, scorings[0].words) for work in works if work and all(works))
-    return replace(conclude(weighed, procedure), commands=list(dict.fromkeys(commands)))
+    known = repeating.merged(filter(None, works)) if all(works) else []
+    commands = [repeating.command(work, scorings[0].words) for work in known]
+    return replace(conclude(weighed, procedure), commands=commands)
 
 
 def stored_result(pairs: Sequence[Sequence[Run]], scorings: Sequence[Scoring]) -> Result:

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from gguf_bleu.engine import builds
+from gguf_bleu.paths import impersonal
 from gguf_bleu.settings import ScoringSettings
 from gguf_bleu.settings.declaration import Settings
 
@@ -12,18 +12,8 @@ _SCORING = {name for name, _, _ in ScoringSettings.options()}
 _INCIDENTAL = {"output", "dry_run", "verbose", "fresh", "discard", "models_dir"}
 
 
-def _private(word: str) -> str:
-    """A report is passed on, and the user's name with it if a path has that."""
-    if not os.path.isabs(word):
-        return word
-    for folder, name in ((Path.cwd(), "."), (Path.home(), "~")):
-        if folder != folder.parent and Path(word).is_relative_to(folder):
-            return os.path.join(name, Path(word).relative_to(folder))
-    return word
-
-
 def _all_private(words: Iterable[str]) -> list[str]:
-    return [",".join(map(_private, word.split(","))) for word in words]
+    return [",".join(map(impersonal, word.split(","))) for word in words]
 
 
 def work_words(command: str, subjects: Iterable[object], settings: Settings) -> list[str] | None:
@@ -33,6 +23,18 @@ def work_words(command: str, subjects: Iterable[object], settings: Settings) -> 
     if options is None or None in names:
         return None
     return _all_private([command, *map(str, names), *options])
+
+
+def merged(works: Iterable[list[str]]) -> list[list[str]]:
+    """Each names one model. Those of `eval` that differ in nothing else become one, in that order."""
+    models: dict[tuple[str, ...], dict[str, None]] = {}
+    searches: dict[tuple[str, ...], None] = {}
+    for name, model, *options in works:
+        if name == "eval":
+            models.setdefault(tuple(options), {})[model] = None
+        else:
+            searches[name, model, *options] = None
+    return [*map(list, searches), *(["eval", *own, *options] for options, own in models.items())]
 
 
 def scoring_words(settings: ScoringSettings) -> list[str]:

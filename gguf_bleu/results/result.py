@@ -161,6 +161,8 @@ class SearchEnd:
     """That of the recommended level."""
     command: str | None = None
     """The one that goes on from here."""
+    pull: str | None = None
+    """The command that gets the recommended level, if its file has been removed."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,14 @@ def on_conditions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
             )
 
 
+def on_back_ends(runs: Sequence[Run]) -> Iterator[str]:
+    if len({run.placements[-1].backend for run in runs}) > 1:
+        yield (
+            "These runs were made on different back ends. That alone changes many translations, "
+            "and widens the bounds."
+        )
+
+
 def on_runs(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
     test_set = runs[0].test_set
     if shift := alignment.find_shift(runs[0].translations, test_set.references[0]):

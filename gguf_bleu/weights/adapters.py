@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,6 +81,11 @@ class Adapter:
             )
         _peft_settings(path)
         return cls(path.resolve().name, weights)
+
+    def with_folder(self) -> Self:
+        """To tell it from a namesake."""
+        folder = self.path.absolute().parents[self.is_peft]
+        return replace(self, name=f"{folder.name}-{self.name}")
 
     @property
     def is_peft(self) -> bool:

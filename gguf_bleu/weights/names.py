@@ -14,6 +14,11 @@ def split_level(text: str, models: Path) -> tuple[str, str | None]:
     name, _, level = text.rpartition(":")
     if not name or re.search(r"[/\\]", level) or _on_disk(text, models) or _in_ollama(text):
         return text, None
+    tags = [own.full_name for own in ollama.installed() if own.full_name.rpartition(":")[0] == name]
+    if tags and not levels.type_in(level) and not os.path.exists(name):
+        raise InputError(
+            f"Ollama has {listed(tags)}, but not {text}.\nTo get it: ollama pull {text}"
+        )
     return name, levels.canonical(level)
 
 

@@ -14,7 +14,9 @@ def lm_studio() -> list[Path]:
     """Each holds PUBLISHER/MODEL/FILE.gguf."""
     homes = [Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"]
     with suppress(OSError, ValueError):
-        homes.insert(0, Path((Path.home() / ".lmstudio-home-pointer").read_text("utf-8").strip()))
+        homes.insert(
+            0, Path((Path.home() / ".lmstudio-home-pointer").read_text("utf-8-sig").strip())
+        )
     folders = []
     for home in homes:
         with suppress(OSError, ValueError, LookupError, TypeError):

@@ -3,6 +3,7 @@
 A receipt outlives its file, with what identifies that file's stored runs.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ class Receipt(msgspec.Struct):
     modified: int
     is_temporary: bool = False
     """It was fetched under `--discard`."""
+    origins: list[str] = msgspec.field(default_factory=list)
+    """The names of what it was made from."""
     sha256: str | None = None
     facts: dict[str, Any] | None = None
 
@@ -36,10 +39,10 @@ def _save(file: Path, receipt: Receipt) -> None:
     storage.write(_path(file), msgspec.json.encode(receipt))
 
 
-def write(file: Path, draft: Path, is_temporary: bool) -> None:
+def write(file: Path, draft: Path, is_temporary: bool, origins: Iterable[str] = ()) -> None:
     """Before the finished draft takes the file's name."""
     stat = draft.stat()
-    _save(file, Receipt(stat.st_size, int(stat.st_mtime), is_temporary))
+    _save(file, Receipt(stat.st_size, int(stat.st_mtime), is_temporary, list(origins)))
 
 
 def of_present(file: Path) -> Receipt | None:

@@ -12,10 +12,12 @@ from gguf_bleu.weights.local import LocalModel
 
 
 def _is_called(found: LocalModel, text: str) -> bool:
-    if os.path.exists(text):
-        return os.path.samefile(text, found.path)
-    with_levels = [f"{name}:{found.level}" for name in (found.name, found.family)]
-    return text.lower() in map(str.lower, [found.name, found.family, found.path.name, *with_levels])
+    if os.path.exists(text) and os.path.samefile(text, found.path):
+        return True
+    receipt = receipts.of_present(found.path)
+    names = [found.name, found.family, *(receipt.origins if receipt else ())]
+    names += [*(f"{name}:{found.level}" for name in names), found.path.name]
+    return text.lower() in map(str.lower, names)
 
 
 def _files(found: LocalModel) -> list[Path]:

@@ -26,7 +26,7 @@ def named_levels(settings: ModelSettings) -> list[str]:
     return [] if settings.quants is None else settings.grid("quants", levels.canonical)
 
 
-def names_given(models: Paths) -> list[str]:
+def _names(models: Paths) -> list[str]:
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or not all(isinstance(name, str | os.PathLike) for name in given):
         raise InputError("Give at least one MODEL.\nFor those on this machine: gguf-bleu models")
@@ -36,13 +36,15 @@ def names_given(models: Paths) -> list[str]:
 def find_sources(models: Paths, quants: list[str], options: WeightOptions) -> list[Source]:
     """Each model at each level, from the most precise level down."""
     sources = []
-    for text in names_given(models):
+    for text in _names(models):
         name, level = names.split_level(text, options.models)
         place = names.locate(name, options, level)
         wanted = sorted({*quants, level} if level else quants)
         own = ladder.everything(place) if levels.ALL in wanted else []
         own += [place.source(level) for level in wanted if level != levels.ALL]
-        sources += ladder.by_precision(own) or [place.source(None)]
+        sources += [
+            replace(one, given=text) for one in ladder.by_precision(own) or [place.source(None)]
+        ]
     return _by_precision(list(dict.fromkeys(sources)))
 
 

@@ -37,6 +37,8 @@ class Source:
     publisher: str | None = field(default=None, compare=False)
     """Whose file it is, to tell it from another of the same name."""
     repository: str | None = field(default=None, compare=False)
+    given: str = field(default="", compare=False)
+    """The MODEL that named it."""
     estimated_bits: float | None = field(default=None, compare=False)
     """From its size, where its level's name tells nothing."""
     has_foreign_template: bool = field(default=False, compare=False)

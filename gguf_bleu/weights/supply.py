@@ -187,4 +187,6 @@ def _make(
             emit(Stage("quantize", source.label))
             with Worker(emit, verbose, [draft]) as worker:
                 _quantize(worker, origin, draft, source, options)
-        receipts.write(target, draft, options.discard)
+        receipts.write(
+            target, draft, options.discard, filter(None, [source.name, source.repository])
+        )

@@ -1,6 +1,7 @@
 """Faults that a score hardly shows, found without a model."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from gguf_bleu import storage
-from gguf_bleu.scoring.checks import markup, numbers, prose
+from gguf_bleu.scoring.checks import markup, numbers, placeholders, prose
 from gguf_bleu.scoring.metrics import Corpus
 from gguf_bleu.text import words
 
@@ -34,8 +35,21 @@ CHECKS = {
 ANY = "any"
 Failed = Mapping[int, tuple[str, ...]]
 """The checks that each broken output fails, by its sentence's number."""
-_COPIED = {"placeholder": markup.placeholders, "tag": markup.tags, "url": markup.urls}
+_HAS_MARKUP = re.compile(r"[%{<]|://|www\.")
 _RISK = 0.005  # for each check, since there are several, and a search looks often
+
+
+def _prose(text: str) -> str:
+    return placeholders.removed(markup.URL.sub(" ", markup.TAG.sub(" ", text)))
+
+
+def _markup_faults(source: str, text: str) -> Iterator[str]:
+    if not placeholders.are_kept(markup.URL.sub(" ", source), markup.URL.sub(" ", text)):
+        yield "placeholder"
+    if not markup.keeps_tags(source, text):
+        yield "tag"
+    if not markup.keeps_urls(source, text):
+        yield "url"
 
 
 class Checker:
@@ -61,15 +75,18 @@ class Checker:
         if not (own_words := words(text)):
             yield "empty"
             return
-        if prose.loops(text, own_words, source):
+        if _HAS_MARKUP.search(source):
+            yield from _markup_faults(source, text)
+            if placeholders.has_choice(source):  # its branches repeat each other, between keywords
+                return
+            source, text = _prose(source), _prose(text)
+            own_words = words(text)
+        if own_words and prose.loops(text, own_words, source):
             yield "loop"
         if prose.copies(own_words, words(source)):
             yield "untranslated"
         elif self.vocabulary.lacks(own_words):
             yield "language"
-        if markup.has_any(source):
-            yield from (name for name, find in _COPIED.items() if find(source) - find(text))
-            source, text = markup.without(source), markup.without(text)
         if numbers.has_any(source) and not numbers.are_kept(source, text):
             yield "number"
 

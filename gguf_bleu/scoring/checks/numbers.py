@@ -8,6 +8,12 @@ _SPACES = " \u00a0\u202f\u2009"
 _NUMBER = re.compile(rf"\d+(?:[.,:'’٫٬．]\d+|[{_SPACES}]\d{{3}}(?!\d))*")
 _DIGITS = re.compile(r"\d+")
 _GROUPED = re.compile(r"\d{1,3}(?:\D\d{2,4})*\D\d{3}")
+_ONE_VALUE = re.compile(r"\d+,\d+|\d+\.(?:\d|\d{3,})")
+_DAY_AND_MONTH = re.compile(r"\d\d?\.\d\d?\.")
+_TIME_OF_DAY = re.compile(
+    r"\d ?[ap]\.?m\b|\d:\d\d|\d ?(?:uhr|uur|h|heures?)\b|o.clock|noon|evening|night|[点點時시]",
+    re.I,
+)
 _FULL_HOUR = re.compile(r"[.:]00$")
 _DECIMAL_MARKS = ".,٫．"
 # A billion is not the same everywhere, so these stand for any power of a thousand.
@@ -30,11 +36,12 @@ _HAS_COMPOUND = re.compile(rf"[{''.join(_HAN_DIGITS)}]|{_POWER}")
 _LONGEST = 60  # characters. More is an id, which is compared as it stands.
 _SPELT_OUT = {*range(20), *range(20, 101, 10), 1000}
 _NOON = 12
+_CENTURIES = (1700, 1800, 1900, 2000)
 
 
 class Number(NamedTuple):
     parts: list[int]
-    """Its runs of digits, as those of a date or a time."""
+    """Its runs of digits, if they can stand apart, as those of a date or a time."""
     values: set[Decimal]
     """All that it can mean."""
 
@@ -63,7 +70,10 @@ def _read(text: str) -> list[Number]:
         values = _plain_values(digits)
         if _SCALE_WORD.match(text, match.end()):
             values |= {value * 1000**power for value in values for power in range(1, 5)}
-        numbers.append(Number(_parts(_FULL_HOUR.sub("", digits)), values))
+        is_one_value = _ONE_VALUE.fullmatch(digits) and not _DAY_AND_MONTH.match(
+            text, match.start()
+        )
+        numbers.append(Number([] if is_one_value else _parts(_FULL_HOUR.sub("", digits)), values))
     return numbers
 
 
@@ -92,20 +102,23 @@ def _compounds(text: str) -> list[Number]:
     ]
 
 
-def _forms(part: int) -> set[int]:
+def _forms(part: int, tells_time: bool) -> set[int]:
     """An hour has two clocks, and a year or a decade can lose its century."""
-    if part <= 2 * _NOON:
-        return {part, (part + _NOON) % (2 * _NOON), part + 2000}
-    if part < 100:
-        return {part, part + 1900, part + 2000}
-    return {part, part % 100} if 1000 < part < 2100 else {part}
+    forms = {part}
+    if tells_time and part <= 2 * _NOON:
+        forms.add((part + _NOON) % (2 * _NOON))
+    if 0 < part < 100:
+        forms |= {century + part for century in _CENTURIES}
+    if part % 100 and part - part % 100 in _CENTURIES:
+        forms.add(part % 100)
+    return forms
 
 
-def _is_among(number: Number, others: list[Number]) -> bool:
+def _is_among(number: Number, others: list[Number], tells_time: bool) -> bool:
     if any(number.values & other.values for other in others):
         return True
     parts = {part for other in others for part in other.parts}
-    return all(_forms(part) & parts for part in number.parts)
+    return bool(number.parts) and all(_forms(part, tells_time) & parts for part in number.parts)
 
 
 def _may_be_a_word(number: Number) -> bool:
@@ -125,7 +138,8 @@ def are_kept(source: str, translation: str) -> bool:
     given_compounds, found_compounds = _compounds(source), _compounds(translation)
     offered, asked = found + found_compounds, given + given_compounds
     kept = [own for own in given_compounds if any(own.values & o.values for o in offered)]
-    missing = [own for own in given if not _is_among(own, offered + kept)]
+    tells_time = bool(_TIME_OF_DAY.search(source) or _TIME_OF_DAY.search(translation))
+    missing = [own for own in given if not _is_among(own, offered + kept, tells_time)]
     if not all(map(_may_be_a_word, missing)):
         return False
-    return bool(not missing or all(_is_among(own, asked) for own in found))
+    return bool(not missing or all(_is_among(own, asked, tells_time) for own in found))

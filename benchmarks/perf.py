@@ -6,17 +6,19 @@ from collections import defaultdict
 from functools import partial
 from statistics import median
 
-from benchmarks import llama_server, peers, targets, workloads
+from benchmarks import llama_server, peers, sizes, targets, workloads
 from benchmarks.workloads import SMOL, T5, WMT24
 
-SPLIT, UNIFIED, PLAIN = "-fa on -no-kvu", "-fa on -kvu", "-fa off -no-kvu"
+# By default the server also copies each slot's cache to the host between requests.
+SPLIT, UNIFIED, PLAIN = (
+    f"{flags} --cache-ram 0" for flags in ("-fa on -no-kvu", "-fa on -kvu", "-fa off -no-kvu")
+)
 FEW = [(8, SPLIT), (16, SPLIT)]
 WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED)]
 MANY = [(8, SPLIT), (16, SPLIT), (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 # Switching repacking off is what gguf-bleu does for K-quants, so the server gets to try it too.
 K_QUANT = [(16, SPLIT), *((n, f"{f} --no-repack") for n, f in [*FEW, (32, SPLIT), (16, UNIFIED)])]
-# By default the server copies each slot's cache to the host between requests, which stalls a GPU.
-ON_GPU = [(n, f"{f} --cache-ram 0") for n, f in [(32, SPLIT), (64, SPLIT)]]
+ON_GPU = [(32, SPLIT), (64, SPLIT)]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 # Each has its task, the server settings to try, and its other sides.
 WORKLOADS = {
@@ -36,6 +38,8 @@ GPU_WORKLOADS = {
     "gpu-7b": ({"name": 32, "limit": 995, "max_tokens": 30}, ON_GPU, set()),
     "gpu-70b": ({"name": 80, "limit": 500, "max_tokens": 30}, [], set()),
 }
+
+FIGURES = {"targets": targets.main, "sizes": sizes.main}
 
 
 def one_at_a_time(task):
@@ -76,7 +80,7 @@ def measure(name, rounds, torch_python):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    known = f"targets, {', '.join(WORKLOADS)} (all by default); {', '.join(GPU_WORKLOADS)}"
+    known = f"targets, sizes, {', '.join(WORKLOADS)} (all by default); {', '.join(GPU_WORKLOADS)}"
     parser.add_argument("names", nargs="*", help=known)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--transformers", metavar="PYTHON", help="an interpreter that has it")
@@ -85,8 +89,11 @@ def main():
     print(
         "| Workload | Side | Median s | Spread | Tokens | Against gguf-bleu |\n" + "|---" * 6 + "|"
     )
-    for name in options.names or [*WORKLOADS, "targets"]:
-        targets.main() if name == "targets" else measure(name, options.rounds, options.transformers)
+    for name in options.names or [*WORKLOADS, *FIGURES]:
+        if name in FIGURES:
+            FIGURES[name]()
+        else:
+            measure(name, options.rounds, options.transformers)
 
 
 if __name__ == "__main__":

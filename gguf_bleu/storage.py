@@ -50,13 +50,13 @@ def stamp(paths: Iterable[Path]) -> list[object]:
     return [(str(p), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats]
 
 
-def _cache_file(kind: str, key: object) -> Path:
-    return home() / "cache" / kind / f"{digest([__version__, key])[:32]}.json"
+def cache_file(kind: str, key: object, ending: str = ".json") -> Path:
+    return home() / "cache" / kind / f"{digest([__version__, key])[:32]}{ending}"
 
 
 def recall(kind: str, key: object) -> Any:
     try:
-        return json.loads(_cache_file(kind, key).read_bytes())
+        return json.loads(cache_file(kind, key).read_bytes())
     except (OSError, ValueError):
         return None
 
@@ -64,7 +64,7 @@ def recall(kind: str, key: object) -> Any:
 def remember(kind: str, key: object, value: object) -> None:
     # A cache that cannot be written costs only time.
     with suppress(OSError):
-        write(_cache_file(kind, key), json.dumps(value).encode())
+        write(cache_file(kind, key), json.dumps(value).encode())
 
 
 def cached(kind: str, key: object, compute: Callable[[], Any]) -> Any:

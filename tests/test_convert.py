@@ -4,9 +4,11 @@ import struct
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
-from gguf_bleu import InputError, evaluate
+from gguf_bleu import InputError, evaluate, pick
 from gguf_bleu.api import pull
+from gguf_bleu.experiment.preflight import Preflight
 from gguf_bleu.weights import header, imatrix, model
 from tests.support import checkpoints, engine, random_models
 
@@ -91,3 +93,33 @@ def test_an_adapter_folder_is_named(tmp_path):
     (tmp_path / "peft/adapter_config.json").write_text(json.dumps({"r": 8}))
     with pytest.raises(InputError, match="LoRA adapter"):
         pull("peft")
+
+
+def test_bf16_holds_such_a_checkpoints_weights_exactly(tmp_path, recorded):
+    folder = checkpoints.build(tmp_path / "tuned")
+    made = converted(f"{folder}:BF16")
+    theirs = load_file(folder / "model-00001-of-00002.safetensors")["model.embed_tokens.weight"]
+    ours = next(t for t in gguf.GGUFReader(made.files[0]).tensors if t.name == "token_embd.weight")
+    assert made.level == "BF16" and ours.data.tobytes() == theirs.tobytes()
+    nll = engine.nll(made, checkpoints.TOKENS[:1], checkpoints.TOKENS[1:])
+    assert nll == pytest.approx(recorded["llama_nll"]["plain"], rel=0.005)
+    assert len(list((tmp_path / "store").glob("*.gguf"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("is_faster", "dtype", "quants", "baseline"),
+    [
+        (True, "bfloat16", None, "BF16"),
+        (True, "bfloat16", "Q4_0", "BF16"),
+        (True, "bfloat16", "F16,Q4_0", "F16"),
+        (True, "float32", None, "F16"),
+        (False, "bfloat16", None, "F16"),
+    ],
+)
+def test_pick_takes_bf16_where_it_is_faster_and_nothing_else_is_named(
+    is_faster, dtype, quants, baseline, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Preflight, "runs_bf16_faster", is_faster)
+    folder = checkpoints.build(tmp_path / "tuned", dtype=dtype)
+    result = pick(folder, quants=quants, data="sample", limit=2, max_tokens=2)
+    assert result.runs[0].quant == baseline

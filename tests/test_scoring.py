@@ -97,7 +97,7 @@ sentences = st.lists(st.sampled_from(["a", "b", "cd", "ab."]), max_size=7).map("
 def test_the_fast_formulas_are_sacrebleus(rows):
     hypotheses, *references = map(list, zip(*rows, strict=True))
     theirs = (sacrebleu.BLEU(), sacrebleu.CHRF(word_order=2), sacrebleu.TER())
-    ours = sacre.bleu("13a", 2), sacre.chrf(2), sacre.ter("13a", 2)
+    ours = sacre.bleu("13a", 2), sacre.chrf(2), sacre.ter("13a", references)
     for metric, own in zip(ours, theirs, strict=True):
         (statistics,) = metric.statistics(Corpus(None, references), [hypotheses])
         expected = pytest.approx(own.corpus_score(hypotheses, references).score)

@@ -13,7 +13,7 @@ _CELL = re.compile(r'"(?:[^"]|"")*+"|[^\t\n"]*+')
 
 def quoted_rows(lines: list[str], delimiter: str, path: Path, start: int = 0) -> Iterator[Row]:
     # The csv module would end a row at a lone CR.
-    text = (f"{line}\n".replace("\r", " ") for line in lines[start:])
+    text = (f"{line}\n".replace("\r", " ") for line in _taken(lines, start))
     reader = csv.reader(text, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = start + 1
     try:
@@ -41,31 +41,62 @@ def _quoted_cells(text: str) -> tuple[list[str], list[str]] | None:
     return quoted, bare
 
 
+def _records(lines: list[str]) -> Iterator[str]:
+    """As CSV's rules would join the lines. One that could only break them stays alone."""
+    record: list[str] = []
+    is_open = False
+    for line in lines:
+        record.append(line)
+        is_open ^= line.count('"') % 2 == 1
+        if not is_open or (len(record) == 1 and not _quoted_cells(f'{line}"')):
+            yield "\n".join(record)
+            record, is_open = [], False
+    if record:
+        yield record[0]
+
+
 def _uses_quoting(lines: list[str], path: Path) -> bool:
     """Corpora write quotes as they are, while spreadsheets and pandas follow CSV's rules."""
-    text = "\n".join(lines)
-    if '"' not in text or not (cells := _quoted_cells(text)):
+    if not any('"' in line for line in lines):
         return False
-    quoted, bare = cells
-    if any("\n" in cell or "\t" in cell for cell in quoted):
+    count, example = 0, ""
+    has_separator = has_doubled_quote = is_unlike_excel = False
+    for record in _records(lines):
+        if not (found := _quoted_cells(record) if '"' in record else ([], [record])):
+            return False
+        quoted, bare = found
+        is_unlike_excel = is_unlike_excel or any("," in cell for cell in bare)
+        for cell in quoted:
+            count, example = count + 1, example or cell
+            has_separator |= "\n" in cell or "\t" in cell
+            has_doubled_quote |= '""' in cell
+            is_unlike_excel |= "," not in cell
+    if has_separator:
         # If every line is a whole row, an opening and a closing quote only happen to match.
         return len({line.count("\t") for line in lines if line.strip()}) > 1
-    if lines[0].startswith('"') or any('""' in cell for cell in quoted):
+    if lines[0].startswith('"') or has_doubled_quote:
         return True
-    if not all("," in cell for cell in quoted) or any("," in cell for cell in bare):
+    if is_unlike_excel:
         return False
-    if len(quoted) > 2:  # Excel quotes exactly the cells with a comma
+    if count > 2:  # Excel quotes exactly the cells with a comma
         return True
     raise InputError(
-        f'It is unclear whether the quotes around "{quoted[0][:40]}" in {path} belong to the text.\n'
+        f'It is unclear whether the quotes around "{example[:40]}" in {path} belong to the text.\n'
         "Save the table as CSV or xlsx."
     )
 
 
+def _taken(lines: list[str], start: int) -> Iterator[str]:
+    """Each line's memory is freed for its cells."""
+    for n in range(start, len(lines)):
+        line, lines[n] = lines[n], ""
+        yield line
+
+
 def rows(lines: list[str], delimiter: str, path: Path, start: int) -> Iterator[Row]:
-    """The rows from line `start` on, counted from 0."""
+    """The rows from line `start` on, counted from 0. This empties the lines."""
     if delimiter == "\t" and not _uses_quoting(lines[start:], path):
-        return enumerate((line.split("\t") for line in lines[start:]), start + 1)
+        return enumerate((line.split("\t") for line in _taken(lines, start)), start + 1)
     return quoted_rows(lines, delimiter, path, start)
 
 

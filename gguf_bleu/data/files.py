@@ -1,11 +1,15 @@
 """A file's bytes and text, within the limits, and what kind of file it is."""
 
 import gzip
+import io
 import json
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +23,7 @@ Format = Literal["tmx", "xliff", "po", "wmt", "sgml", "markup", "text"]
 MARKUP = (".tmx", ".xlf", ".xliff", ".sdlxliff", ".xml", ".sgm", ".sgml", ".html", ".htm")
 _GZIP = b"\x1f\x8b"
 _ARCHIVES = (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+_MOST_LINES = MAX_PAIRS + 1000
 _HEAD = 1 << 16
 _PROLOG = r"<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*(?:\[.*?\])?\s*>"
 _ROOT = re.compile(rf"\s*((?:(?:{_PROLOG})\s*)*+)<(?:\w+:)?(\w+)[\s>]", re.S | re.I)
@@ -77,32 +82,56 @@ class DataFile:
         is_catalog = re.search(r'(^|[\r\n])msgid ".*?[\r\n]msgstr[ \[]', head, re.S)
         return "po" if is_catalog else "text"
 
-    @property
-    def text(self) -> str:
-        """Every line of it ends in LF, and nothing else ends a line."""
-        path, data = self.path, self.data
+    @contextmanager
+    def _decoding(self) -> Iterator[str]:
+        """Gives its encoding."""
+        encoding = self.encoding or json.detect_encoding(self.data)
         try:
-            text = data.decode(self.encoding or json.detect_encoding(data))
+            yield encoding
         except LookupError:
             raise InputError(
                 f"--encoding {self.encoding} is unknown.\nTry cp1252 or gb18030."
             ) from None
-        except UnicodeError as error:
-            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        except UnicodeError:
+            before = self.data.decode(encoding, "replace").partition("\ufffd")[0]
+            line = before.count("\n") + 1
             raise InputError(
-                f"{path}, line {line} is not {self.encoding or 'UTF-8'} text.\n"
+                f"{self.path}, line {line} is not {self.encoding or 'UTF-8'} text.\n"
                 "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
             ) from None
-        if "\0" in (text := text.removeprefix("\ufeff")):
-            raise InputError(
-                f"{path} holds NUL characters.\nSave it as UTF-8 text, or name its --encoding."
-            )
-        # CR alone ends lines only where LF never does.
-        has_line_feeds = "\n" in text.rstrip("\n") or text.endswith("\r\n")
-        return re.sub("\r+\n", "\n", text) if has_line_feeds else text.replace("\r", "\n")
+
+    def _ended_lines(self) -> Iterator[str]:
+        """One at a time: as one string, a file with a single emoji takes four times its size."""
+        with self._decoding() as encoding:
+            stream = io.TextIOWrapper(io.BytesIO(self.data), encoding, newline="\n")
+            first = stream.readline().removeprefix("\ufeff")
+            second = next((line for line in stream if line != "\n"), None)
+            # CR alone ends lines only where LF never does.
+            has_line_feeds = second is not None or first.endswith("\r\n")
+            newline = "\n" if has_line_feeds else None
+            stream = io.TextIOWrapper(io.BytesIO(self.data), encoding, newline=newline)
+            for line in chain([stream.readline().removeprefix("\ufeff")], stream):
+                if "\0" in line:
+                    raise InputError(
+                        f"{self.path} holds NUL characters.\n"
+                        "Save it as UTF-8 text, or name its --encoding."
+                    )
+                yield line[:-1].rstrip("\r") + "\n" if line.endswith("\r\n") else line
+
+    @property
+    def text(self) -> str:
+        """Every line of it ends in LF, and nothing else ends a line."""
+        return "".join(self._ended_lines())
+
+    def take_lines(self) -> list[str]:
+        """Its `lines`, for a reader that needs nothing more of it. That frees its bytes."""
+        lines = self.lines
+        del vars(self)["data"]
+        return lines
 
     @property
     def lines(self) -> list[str]:
-        if (text := self.text).count("\n") > MAX_PAIRS + 1000:
+        ended = islice(filter(None, self._ended_lines()), _MOST_LINES + 1)
+        if len(lines := [line.removesuffix("\n") for line in ended]) > _MOST_LINES:
             raise too_many(str(self.path))
-        return text.removesuffix("\n").split("\n") if text else []
+        return lines

@@ -78,7 +78,7 @@ def _from_rows(
 
 
 def _read_delimited(file: DataFile, asked: ColumnOptions) -> Table:
-    path, lines = file.path, file.lines
+    path, lines = file.path, file.take_lines()
     tops = {d: [delimited.cells(line, d) for line in lines[:_TITLE_ROWS]] for d in "\t,;|"}
     # The true separator is in nearly every line. A tab is rarely there by chance.
     order = sorted(tops, key=lambda d: -sum(len(row) > 1 for row in tops[d]))

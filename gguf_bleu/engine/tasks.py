@@ -49,6 +49,13 @@ def devices(emit: Listener) -> tuple[Device, ...]:
     return devices.measure()
 
 
+def multiplies_bf16(emit: Listener) -> bool:
+    """This build does so on this processor, which takes half the time of widening F16 first."""
+    from gguf_bleu.engine.library import llama
+
+    return b"AVX512_BF16 = 1" in llama.llama_print_system_info()
+
+
 def simulate(emit: Listener, model: Path, shape: Shape, plan: Plan) -> Footprint:
     from gguf_bleu.engine import simulation
 

@@ -16,6 +16,7 @@ from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import Look
 from gguf_bleu.weights import supply
+from gguf_bleu.weights.prefetch import Prefetch
 from gguf_bleu.weights.sources import Source
 
 
@@ -32,7 +33,7 @@ class Bench:
         self.speeds: dict[str, float | None] = {}
         self.latest: str | None = None
         """The level that was last asked for more."""
-        self._loader = Loader()
+        self._loader, self.prefetch = Loader(), Prefetch()
         self._has_worked = False
 
     def __enter__(self) -> Self:
@@ -40,6 +41,7 @@ class Bench:
 
     def __exit__(self, *exception: object) -> None:
         self._loader.unload()
+        self.prefetch.__exit__()
         self.scorings[0].deciding.release()
 
     def make_room_to_score(self) -> None:
@@ -51,6 +53,7 @@ class Bench:
             return job
         self.budget.require()
         self._loader.unload()
+        self.prefetch.stop()
         self.preflight.check_before_download(cell)
         supply.announce([cell.source], cell.weights, self.budget.listen)
         return Job.obtain(cell, self.budget.listen, self.preflight.settings.verbose)

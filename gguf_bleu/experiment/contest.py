@@ -95,6 +95,8 @@ class Contest:
                 self._settle_prompt(source, job)
                 self.bench.jobs[level] = self._jobs(job)
                 self._line_up(source, job)
+                if first := self.search.next_step():
+                    self.bench.prefetch.start(self.sources[first.level], job.cell.weights)
                 self._look_at_baseline(self.looks[0])
                 return
             except TooLargeError:

@@ -20,6 +20,7 @@ from gguf_bleu.runs.run import Run
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.text import roughly
 from gguf_bleu.weights import supply
+from gguf_bleu.weights.prefetch import Prefetch
 
 
 class Grid:
@@ -104,11 +105,16 @@ class Grid:
         key = [self.labels, self.cells[0].test_set.digest()] if settings.fresh else None
         renewed = (storage.recall("fresh", key) if key else None) or []
         jobs: dict[int, Job] = {}
-        with Loader() as loader:
+        with Loader() as loader, Prefetch() as prefetch:
             for number, (n, cell) in enumerate(self._remaining(), 1):
                 self.emit(events.Cell(number, count, self.labels[n]))
                 with self._contained(n):
-                    job = jobs[n] = self._job(cell, loader)
+                    job = jobs[n] = self._job(cell, loader, prefetch)
+                    later = (
+                        own for m, own in self._open() if m > n and not supply.is_known(own.source)
+                    )
+                    if following := next(later, None):
+                        prefetch.start(following.source, following.weights)
                     fresh = settings.fresh and job.run_id not in renewed
                     with Recorder(job, loader, fresh) as recorder:
                         recorder.translate(scorings[n % self.pair_count].bleu)
@@ -127,10 +133,11 @@ class Grid:
             entrants.setdefault(n // self.pair_count, []).append(runs[n])
         return entrants
 
-    def _job(self, cell: Cell, loader: Loader) -> Job:
+    def _job(self, cell: Cell, loader: Loader, prefetch: Prefetch) -> Job:
         job = self.preflight.ready(cell)
         if job and (job.has_file or (store.path(job.run_id).exists() and not self.settings.fresh)):
             return job
+        prefetch.stop()
         loader.unload()  # making a level takes memory too
         return Job.obtain(cell, self.emit, self.settings.verbose)
 

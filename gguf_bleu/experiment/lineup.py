@@ -39,9 +39,11 @@ class Lineup:
     named: list[Source]
 
     @classmethod
-    def of(cls, settings: PickSettings, options: WeightOptions) -> Self:
+    def of(cls, settings: PickSettings, options: WeightOptions, runs_bf16_faster: bool) -> Self:
         name, level = names.split_level(str(settings.model), options.models)
         quants = [*selection.named_levels(settings), *filter(None, [level])]
+        if runs_bf16_faster and set(quants).isdisjoint(levels.UNQUANTIZED):
+            options = replace(options, prefers_bf16=True)
         place = names.locate(name, options, level)
         named = selection.find_sources(name, quants, options) if quants else []
         if not named:

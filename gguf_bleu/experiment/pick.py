@@ -109,7 +109,7 @@ def run(asked: PickSettings) -> Result:
     shuffled, orders = [own for own, _ in drawn], [order for _, order in drawn]
     sentences = [Sentences.of(own.test_set) for own in shuffled]
     scorings = Scoring.of_each(settings, sentences)
-    lineup = Lineup.of(settings, wholes[0].weights)
+    lineup = Lineup.of(settings, wholes[0].weights, preflight.runs_bf16_faster)
     inputs = [path for whole in wholes for path in whole.inputs_with(lineup.sources)]
     labels = [
         pair_label(str(source.level), whole.test_set, len(wholes))

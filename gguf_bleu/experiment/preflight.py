@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from gguf_bleu import prompts
-from gguf_bleu.engine import builds, driver_check, placement
+from gguf_bleu import prompts, storage
+from gguf_bleu.engine import builds, driver_check, placement, tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.placement import SizedPlan
@@ -29,6 +29,15 @@ class Preflight:
     @cached_property
     def machine(self) -> Machine:
         return environment.this_machine()
+
+    @property
+    def runs_bf16_faster(self) -> bool:
+        def ask() -> bool:
+            with Worker() as worker:
+                return worker.call(tasks.multiplies_bf16)
+
+        is_on_cpu = self.settings.gpu_layers == 0 or not self.machine.devices
+        return is_on_cpu and storage.cached("bf16", environment.fingerprint(), ask)
 
     def ready(self, cell: Cell) -> Job | None:
         """Its model is here, or has been and is known."""

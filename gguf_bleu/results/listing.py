@@ -1,11 +1,12 @@
 """`runs`: the stored runs in brief, and one of them in full."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from gguf_bleu import storage
 from gguf_bleu.errors import InputError
 from gguf_bleu.results import of_runs, repeating
 from gguf_bleu.results.provenance import Provenance
@@ -65,8 +66,21 @@ def _listed(path: Path) -> ListedRun:
     )
 
 
+def _remembered(path: Path) -> ListedRun:
+    """Reading and scoring a run takes a hundred times as long."""
+    try:
+        key = storage.stamp([path])
+    except OSError:  # it was just finished, and renamed
+        return _listed(path)
+    if stored := storage.recall("listed runs", key):
+        return ListedRun(**stored)
+    if (listed := _listed(path)).bleu is not None:
+        storage.remember("listed runs", key, asdict(listed))
+    return listed
+
+
 def stored_runs() -> list[ListedRun]:
-    return sorted(map(_listed, store.paths()), key=lambda listed: listed.created)
+    return sorted(map(_remembered, store.paths()), key=lambda listed: listed.created)
 
 
 def describe(name: str) -> tuple[Result | None, Provenance, dict[str, Any]]:

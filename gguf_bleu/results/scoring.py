@@ -80,8 +80,11 @@ class Scoring:
             tokenize = settings.tokenize or tokenizers.for_target(target, test_set.references[0])
             count = len(test_set.references)
             bleu = sacre.bleu(tokenize, count)
-            metrics: list[Metric] = [bleu, sacre.chrf(count)]
-            metrics += [sacre.ter(tokenize, count)] if settings.ter else []
+            counted = [bleu, sacre.chrf(count)]
+            counted += [sacre.ter(tokenize, test_set.references)] if settings.ter else []
+            for metric in counted:
+                metric.emit = settings.on_event
+            metrics: list[Metric] = [*counted]
             metrics += [] if isinstance(deciding, str) else [deciding]
             own = next(metric for metric in metrics if deciding in (metric, metric.name))
             found.append(

@@ -1,7 +1,8 @@
 """sacreBLEU's metrics."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,15 @@ from sacrebleu.metrics import BLEU, CHRF, TER  # type: ignore[attr-defined]
 from gguf_bleu import storage
 from gguf_bleu.engine import builds
 from gguf_bleu.errors import InputError
+from gguf_bleu.events import Listener, Stage, ignore
+from gguf_bleu.scoring import arrays, counting
 from gguf_bleu.scoring.metrics import Array, Corpus, Metric
+from gguf_bleu.scoring.ngrams import Counts
 from gguf_bleu.text import listed
 
-_SLICE = 2000
+_SLICE_CHARACTERS = 100_000  # so that the counting stays within the processor's cache
+_WORTH_SHOWING = 2_000_000
+Count = Callable[[Any, counting.Columns, counting.Columns], list[Counts]]
 
 
 def _bleu(sums: Array) -> Array:
@@ -38,14 +44,26 @@ def _ter(sums: Array) -> Array:
     return 100 * np.where(length > 0, edits / np.maximum(length, 1e-300), edits > 0)
 
 
+def _slices(sides: counting.Columns) -> Iterator[slice]:
+    through = np.sum([list(map(len, side)) for side in sides], axis=0).cumsum()
+    ends = np.flatnonzero(np.diff(through // _SLICE_CHARACTERS)) + 1
+    return starmap(slice, pairwise([0, *ends, len(through)]))
+
+
 class SacreMetric(Metric):
     def __init__(
-        self, title: str, scorer: Any, formula: Callable[[Array], Array], reference_count: int
+        self,
+        title: str,
+        scorer: Any,
+        count: Count,
+        formula: Callable[[Array], Array],
+        reference_count: int,
     ) -> None:
         """`formula` gives the pieces of the scorer's own, for thousands of sums at once."""
         scorer.num_refs = reference_count
         self.name, self.title, self.signature = title.lower(), title, str(scorer.get_signature())
-        self.scorer, self._formula = scorer, formula
+        self.scorer, self._count, self._formula = scorer, count, formula
+        self.emit: Listener = ignore
 
     def scores(self, sums: Array) -> Array:
         return np.asarray(self.pieces(sums).min(axis=0))
@@ -66,17 +84,24 @@ class SacreMetric(Metric):
         references = corpus.references
         common = [self.name, self.signature, storage.digest(references)]
         keys = [[*common, storage.digest(list(system))] for system in systems]
-        found = [storage.recall("statistics", key) for key in keys]
-        fresh: dict[int, list[Any]] = {n: [] for n, rows in enumerate(found) if rows is None}
-        # In slices, because the n-grams of all references together would take gigabytes.
-        for start in range(0, len(references[0]) if fresh else 0, _SLICE):
-            part = slice(start, start + _SLICE)
-            self.scorer._ref_cache = self.scorer._cache_references([r[part] for r in references])
-            for n, rows in fresh.items():
-                rows += self.scorer._extract_corpus_statistics(systems[n][part], None)
-        for n, rows in fresh.items():
-            storage.remember("statistics", keys[n], rows)
-        return [np.array(fresh.get(n, rows), np.float64) for n, rows in enumerate(found)]
+        found = [arrays.recall("statistics", key) for key in keys]
+        if missing := [n for n, rows in enumerate(found) if rows is None]:
+            counted = self._counted(references, [systems[n] for n in missing])
+            for n, rows in zip(missing, counted, strict=True):
+                compact = rows if rows.dtype.kind == "f" else rows.astype(np.int32)
+                arrays.remember("statistics", keys[n], compact)
+                found[n] = rows
+        return [np.asarray(rows, np.float64) for rows in found]
+
+    def _counted(self, references: counting.Columns, systems: counting.Columns) -> list[Counts]:
+        count, parts = len(references[0]), []
+        is_long = sum(len(line) for side in systems for line in side) > _WORTH_SHOWING
+        for part in _slices([*references, *systems]):
+            if is_long:
+                self.emit(Stage("score", self.title, part.start / count))
+            sides = ([side[part] for side in own] for own in (references, systems))
+            parts.append(self._count(self.scorer, *sides))
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
 
 def _bleu_scorer(tokenize: str) -> BLEU:
@@ -100,14 +125,15 @@ def _bleu_scorer(tokenize: str) -> BLEU:
 
 
 def bleu(tokenize: str, reference_count: int) -> SacreMetric:
-    return SacreMetric("BLEU", _bleu_scorer(tokenize), _bleu, reference_count)
+    return SacreMetric("BLEU", _bleu_scorer(tokenize), counting.bleu, _bleu, reference_count)
 
 
 def chrf(reference_count: int) -> SacreMetric:
-    return SacreMetric("chrF++", CHRF(word_order=2), _chrf, reference_count)
+    return SacreMetric("chrF++", CHRF(word_order=2), counting.chrf, _chrf, reference_count)
 
 
-def ter(tokenize: str, reference_count: int) -> SacreMetric:
+def ter(tokenize: str, references: counting.Columns) -> SacreMetric:
     unspaced = tokenize in ("zh", "ja-mecab")
     scorer = TER(normalized=unspaced, asian_support=unspaced)
-    return SacreMetric("TER", scorer, _ter, reference_count)
+    counting.check_for_ter(scorer, [line for side in references for line in side])
+    return SacreMetric("TER", scorer, counting.ter, _ter, len(references))

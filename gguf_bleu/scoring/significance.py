@@ -9,6 +9,7 @@ from gguf_bleu.scoring.metrics import Array
 ALPHA = 0.05
 RESAMPLES = 5000
 TRIALS = 10000
+_BUNDLES = 10_000
 _SEED = 12345
 _WEIGHTS_AT_ONCE = 1 << 19
 
@@ -21,6 +22,14 @@ def _batches(count: int, sentences: int) -> Iterator[int]:
     return (min(rows, count - done) for done in range(0, count, rows))
 
 
+def _bundled(rows: Array) -> Array:
+    """Sums of rows that are dealt at random vary as the rows do, and are quicker to resample."""
+    if len(rows) <= 2 * _BUNDLES:
+        return rows
+    starts = np.arange(_BUNDLES) * len(rows) // _BUNDLES
+    return np.add.reduceat(np.random.default_rng(_SEED).permutation(rows), starts)
+
+
 def _apart(sums: Array, matrices: Sequence[Array]) -> list[Array]:
     return np.split(sums, np.cumsum([matrix.shape[1] for matrix in matrices])[:-1], axis=1)
 
@@ -28,7 +37,7 @@ def _apart(sums: Array, matrices: Sequence[Array]) -> list[Array]:
 def bootstrap(series: Sequence[Sample], resamples: int = RESAMPLES) -> list[Array]:
     """Each series' scores on resampled test sets. All see the same sets, so differences pair up."""
     matrices = [statistics for _, statistics in series]
-    joined, n = np.hstack(matrices), len(matrices[0])
+    n = len(joined := _bundled(np.hstack(matrices)))
     random, sums = np.random.default_rng(_SEED), []
     for rows in _batches(resamples, n):
         picks = random.integers(0, n, (rows, n), np.int32)
@@ -53,7 +62,7 @@ def p_values(pairs: Sequence[tuple[Sample, Array]], trials: int = TRIALS) -> lis
     if not pairs:
         return []
     changes = [statistics - baseline for (_, statistics), baseline in pairs]
-    joined, n = np.hstack(changes), len(changes[0])
+    n = len(joined := _bundled(np.hstack(changes)))
     random, moved = np.random.default_rng(_SEED), []
     for rows in _batches(trials, n):
         bits = random.integers(0, 256, (rows, -(-n // 8)), np.uint8)

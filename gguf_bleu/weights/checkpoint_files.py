@@ -23,6 +23,10 @@ def is_among(names: Collection[str]) -> bool:
     )
 
 
+def has_bf16(config: Path) -> bool:
+    return re.search(rb'dtype"\s*:\s*"bfloat16"', config.read_bytes()) is not None
+
+
 def _indexed(index: Path, names: Collection[str], where: str) -> list[str]:
     try:
         shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))

@@ -1,19 +1,19 @@
 """Fetching a file: resumable, verified, and joined on the way if it is published in byte splits.
 
 `hf_hub_download` starts again from zero in a new process, which is too dear at 41 GB, and would
-need the disk twice for a join. So its HTTP layer writes into a file that is kept here.
+need the disk twice for a join. So the bytes go into a file that is kept here, and are hashed as they arrive.
 """
 
 import hashlib
-import logging
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gguf_bleu import forecast, network, storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Stage
-from gguf_bleu.weights import receipts
+from gguf_bleu.weights import receipts, transfer
 from gguf_bleu.weights.hub import OTHERWISE, File, Remote, part_size
 
 
@@ -39,12 +39,18 @@ def _checksum(part: Remote) -> str:
         return get_hf_file_metadata(_url(part), retry_on_errors=True).etag or ""
 
 
-def _matches(path: Path, start: int, part: Remote, checksum: str, emit: Listener) -> bool:
+def _hashed(
+    path: Path, start: int, length: int, part: Remote, checksum: str, emit: Listener
+) -> Any:
     """The Hub names large files by SHA-256, and small ones by their Git blob id."""
     hasher = hashlib.sha1(b"blob %d\0" % part.size) if len(checksum) == 40 else hashlib.sha256()
-    for chunk in storage.chunks(path, start, part.size, Stage("verify", part.name), emit):
+    for chunk in storage.chunks(path, start, length, Stage("verify", part.name), emit):
         hasher.update(chunk)
-    return hasher.hexdigest() == checksum
+    return hasher
+
+
+def _matches(path: Path, start: int, part: Remote, checksum: str, emit: Listener) -> bool:
+    return bool(_hashed(path, start, part.size, part, checksum, emit).hexdigest() == checksum)
 
 
 def discard_if_outdated(file: File, emit: Listener) -> None:
@@ -57,25 +63,28 @@ def discard_if_outdated(file: File, emit: Listener) -> None:
         start += part_size(part)
 
 
-def _receive(part: Remote, out: BinaryIO, had: int, emit: Listener) -> None:
-    from huggingface_hub.file_download import http_get
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-    from tqdm import tqdm
+def _receive(
+    part: Remote, out: BinaryIO, start: int, checksum: str, emit: Listener, uses_ranges: bool
+) -> bool:
+    """Complete the part that begins at byte `start`, and tell whether it is sound."""
+    had = min(out.seek(0, 2) - start, part.size)
+    hasher = _hashed(Path(out.name), start, had, part, checksum, emit)
 
-    class Progress(tqdm):  # type: ignore[misc]
-        def __init__(self, **options: Any) -> None:
-            super().__init__(disable=True, initial=options["initial"])
+    def report(count: int) -> None:
+        emit(Stage("download", part.name, count / part.size))
 
-        def update(self, n: int) -> None:
-            self.n += n
-            emit(Stage("download", part.name, self.n / max(part.size, 1)))
-
-    emit(Stage("download", part.name, had / max(part.size, 1)))
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retry warnings quote URLs
-    began = time.monotonic()
-    with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE):
-        http_get(_url(part), out, resume_size=had, headers=build_hf_headers(), tqdm_class=Progress)
-    forecast.learn_download(part.size - had, time.monotonic() - began)
+    if had < part.size:
+        report(had)
+        began, arriving = (
+            time.monotonic(),
+            transfer.chunks(_url(part), had, part.size, report, uses_ranges),
+        )
+        with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE), closing(arriving):
+            for chunk in arriving:
+                out.write(chunk)
+                hasher.update(chunk)
+        forecast.learn_download(part.size - had, time.monotonic() - began)
+    return bool(hasher.hexdigest() == checksum)
 
 
 def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str | None:
@@ -87,12 +96,14 @@ def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str
             out.writelines(storage.chunks(part, 0, size, Stage("join", part.name), emit))
             return None
         checksum = _checksum(part)
-        for _ in range(2):  # the bytes kept from an earlier try may be of an older revision
-            if (had := out.seek(0, 2) - start) < size:
-                _receive(part, out, had, emit)
-                out.flush()
-            if _matches(draft, start, part, checksum, emit):
-                return checksum
+        tries, uses_ranges = 0, True
+        while tries < 2:  # the bytes kept from an earlier try may be of an older revision
+            try:
+                if _receive(part, out, start, checksum, emit, uses_ranges):
+                    return checksum
+                tries += 1
+            except transfer.RangesIgnoredError:
+                tries, uses_ranges = tries + (not uses_ranges), False
             out.truncate(start)
     raise RunError(
         f"{part.name} arrived with the wrong checksum twice, and was discarded.\n"

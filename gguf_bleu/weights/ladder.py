@@ -21,7 +21,9 @@ def _one_unquantized(sources: list[Source]) -> list[Source]:
 def available(place: Place) -> list[Source]:
     """Those that are published, and the common ones that can be made, from the most precise down."""
     found, errors = [], []
-    for level in dict.fromkeys([*place.published(), levels.USUAL, "F16", *catalogue.LEVELS]):
+    for level in dict.fromkeys(
+        [*place.published(), levels.USUAL, "F16", "BF16", *catalogue.LEVELS]
+    ):
         try:
             found.append(place.source(level))
         except Error as error:
@@ -29,8 +31,12 @@ def available(place: Place) -> list[Source]:
     unreachable = next((error for error in errors if isinstance(error, RunError)), None)
     if not found or (unreachable and len(found) < 2):
         raise unreachable or errors[0]
-    # An F16 that would have to be made from BF16 is no other level.
-    found = [own for own in dict.fromkeys(found) if not (own.made_from and own.level == "F16")]
+    # One unquantized level that is made from another is the same model.
+    found = [
+        own
+        for own in dict.fromkeys(found)
+        if not (own.made_from and own.level in levels.UNQUANTIZED)
+    ]
     return by_precision(_one_unquantized(found))
 
 

@@ -97,13 +97,15 @@ class Listing:
         download.fetch(file := self.locate(name, [name]), ignore)
         return file.path
 
-    def _checkpoint(self) -> Source:
+    def _checkpoint(self, asked: str | None) -> Source:
         names = checkpoint_files.names_among(self.names, self.where, self._fetched)
         files = tuple(self.locate(name, [name]) for name in names)
+        is_kept = self.options.prefers_bf16 and checkpoint_files.has_bf16(self._fetched(names[0]))
+        level = "BF16" if is_kept or asked == "BF16" else "F16"
         owner, _, name = self.where.partition("@")[0].rpartition("/")
         return Source(
             name,
-            "F16",
+            level,
             files,
             checkpoint=True,
             publisher=owner or None,
@@ -121,7 +123,7 @@ class Listing:
         if level and self._matching(level):
             return self._take(level)
         if not self.named and (not self.models or checkpoint_files.is_among(self.names)):
-            return self._checkpoint().quantized(level, self.options)
+            return self._checkpoint(level).quantized(level, self.options)
         have = self.published()
         if level is None and self._matching(levels.USUAL):
             return self._take(levels.USUAL)

@@ -19,6 +19,8 @@ class WeightOptions:
     requantize: bool = False
     discard: bool = False
     """What is downloaded or made is needed only for this command."""
+    prefers_bf16: bool = False
+    """A checkpoint that has such weights keeps them, in place of F16."""
     refresh: bool = False
     """Give the Hub's parts even for files that are here, so that those can be checked."""
     listings: dict[Repo, dict[str, int] | Error] = field(default_factory=dict, compare=False)
@@ -57,8 +59,13 @@ class Source:
         return self.checkpoint or self.made_from is not None
 
     @property
+    def converted_level(self) -> str | None:
+        """The one that its checkpoint is converted to."""
+        return (self.made_from or self.level) if self.checkpoint else None
+
+    @property
     def levels_to_make(self) -> list[str]:
-        converted = ["F16"] if self.checkpoint else []
+        converted = list(filter(None, [self.converted_level]))
         quantized = [self.level] if self.made_from and self.level else []
         return converted + quantized
 

@@ -23,7 +23,7 @@ _CONVERTER = 2  # raise it when conversion gives other bytes
 def _steps(source: Source, options: WeightOptions, emit: Listener) -> dict[str, Path]:
     """The files to make, by level. Their names follow from the content they are made of."""
     origin = [receipts.sha256(file.path, emit) for file in source.files] if source.is_made else []
-    methods: dict[str, object] = {"F16": _CONVERTER} if source.checkpoint else {}
+    methods: dict[str, object] = {level: _CONVERTER} if (level := source.converted_level) else {}
     if source.made_from and source.level:
         imatrix = options.imatrix and storage.sha256(options.imatrix)
         methods[source.level] = [_CONVERTER, REQUIREMENT, imatrix]
@@ -134,7 +134,7 @@ def _quantize(
     worker.call(tasks.quantize, files[0], draft, file_type, matrix, history, source.label)
 
 
-def _fetch(source: Source, options: WeightOptions, emit: Listener) -> None:
+def fetch(source: Source, options: WeightOptions, emit: Listener) -> None:
     for file in source.files:
         download.fetch(file, emit, options.discard)
         if source.checkpoint and file == source.files[0] and not source.is_here:
@@ -148,7 +148,7 @@ def obtain(
     source: Source, options: WeightOptions, emit: Listener, verbose: bool = False
 ) -> model.ModelFile:
     if not _made_so_far(source, options, emit):
-        _fetch(source, options, emit)
+        fetch(source, options, emit)
     path, done = source.files[0].path, _made_so_far(source, options, emit)
     for level, target in _steps(source, options, emit).items():
         if level not in done:
@@ -177,12 +177,12 @@ def _make(
     verbose: bool,
 ) -> None:
     with storage.drafting(target) as draft:
-        if source.checkpoint and level == "F16":
+        if level == source.converted_level:
             from gguf_bleu.weights import convert
 
             emit(Stage("convert", source.name))
             files = {file.path.name: file.path for file in source.files}
-            convert.to_gguf(source.name, files, draft, emit, verbose)
+            convert.to_gguf(source.name, files, level, draft, emit, verbose)
         else:
             emit(Stage("quantize", source.label))
             with Worker(emit, verbose, [draft]) as worker:

@@ -1,15 +1,18 @@
 """A stand-in for the Hugging Face Hub on loopback, for the real clients to talk to."""
 
+import functools
 import hashlib
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 COMMIT = "1" * 40
 
 
+@functools.lru_cache(4)
 def _checksum(content):
     """Small files are Git blobs, and large ones LFS objects."""
     if len(content) < 2000:
@@ -38,7 +41,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.send_body(memoryview(body))
+
+    def send_body(self, body):
+        """At no more than the hub's `rate` of bytes a second."""
+        began, rate, step = time.monotonic(), self.server.rate, 1 << 18
+        for start in range(0, len(body), step):
+            time.sleep(max(0, began + start / rate - time.monotonic()) if rate else 0)
+            self.wfile.write(body[start : start + step])
 
     def api(self, repo, files, rest, query):
         action, _, folder = [*rest.split("/", 2), "", ""][:3]
@@ -61,15 +71,16 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{_checksum(content)}"', "X_Repo_Commit": COMMIT}
         if self.command == "HEAD":
             return self.reply(200, content, **headers)
-        span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        span = hub.has_ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start, end = (int(span[1]), int(span[2] or len(content)) + 1) if span else (0, None)
         hub.downloads.append((name, start))
-        body, fault = content[start:end], hub.faults.pop(0) if hub.faults else None
+        body = memoryview(content)[start:end]
+        fault = hub.faults.pop(0) if hub.faults else hub.faults_at.pop(start, None)
         length = len(body)
         if isinstance(fault, int):
             return self.reply(fault, Retry_After=0)
         if fault == "corrupt":
-            body = body[:-1] + bytes([body[-1] ^ 1])
+            body = bytes(body[:-1]) + bytes([body[-1] ^ 1])
         if span:
             headers["Content_Range"] = f"bytes {start}-{start + length - 1}/{len(content)}"
         cut = length * 3 // 4 if fault in ("drop", "stall") else length
@@ -103,13 +114,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Hub(ThreadingHTTPServer):
-    """`repos` maps ids to files. `faults` befall the next downloads, and `status` every request."""
+    """`repos` maps ids to files. `faults` befall the next downloads, `faults_at` the one from that
+    byte, and `status` every request."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.faults, self.requests, self.downloads = {}, [], [], []
-        self.status = self.token = None
+        self.status = self.token = self.rate = None
+        self.has_ranges, self.faults_at = True, {}
         self.stalled, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""From a checkpoint to an F16 file: by our own light converter if it can, and else by llama.cpp's."""
+"""From a checkpoint to an F16 or BF16 file: by our own light converter if it can, and else by llama.cpp's."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,13 +18,13 @@ def check_config(name: str, config: Path, emit: Listener) -> None:
 
 
 def to_gguf(
-    name: str, files: Mapping[str, Path], draft: Path, emit: Listener, verbose: bool
+    name: str, files: Mapping[str, Path], level: str, draft: Path, emit: Listener, verbose: bool
 ) -> None:
     checkpoint = Checkpoint(name, files)
     dead_ends.check_config(checkpoint)
     dead_ends.check_tensors(checkpoint)
     try:
         with Worker(emit, verbose, [draft]) as worker:
-            worker.call(writing.convert, name, files, draft)
+            worker.call(writing.convert, name, files, level, draft)
     except NotLightError:
-        official.convert_model(checkpoint, draft, emit)
+        official.convert_model(checkpoint, level, draft, emit)

@@ -75,7 +75,7 @@ def _run(
     emit(Stage("convert", name))
     log: deque[str] = deque(maxlen=20)
     with subprocess.Popen(
-        [*command, "--outtype", "f16", "--outfile", draft],
+        [*command, "--outfile", draft],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -114,17 +114,17 @@ def _failure(checkpoint: Checkpoint, cause: str, asks_for_code: bool) -> Error:
     return InputError(f"llama.cpp's converter fails on {checkpoint.name}: {cause}\n{advice}")
 
 
-def convert_model(checkpoint: Checkpoint, draft: Path, emit: Listener) -> None:
+def convert_model(checkpoint: Checkpoint, level: str, draft: Path, emit: Listener) -> None:
     name, found = checkpoint.name, architecture(checkpoint, emit)
     if method := dead_ends.quantization(checkpoint):
-        emit(Note(f"{name} is already quantized by {method}, so its F16 has that loss too."))
+        emit(Note(f"{name} is already quantized by {method}, so its {level} has that loss too."))
     settings = {
         own: checkpoint.json(own) for own in checkpoint.files if own.endswith("config.json")
     }
     settings[CONFIG]["architectures"] = settings[CONFIG].get("architectures") or [found]
     with tempfile.TemporaryDirectory() as scratch:
         _stage(checkpoint.files, settings, folder := Path(scratch, "model"))
-        arguments: list[str | Path] = [folder, f"--model-name={name}"]
+        arguments: list[str | Path] = [folder, f"--model-name={name}", f"--outtype={level.lower()}"]
         if cause := _run("convert_hf_to_gguf.py", arguments, name, draft, emit):
             raise _failure(checkpoint, cause, any("auto_map" in own for own in settings.values()))
 
@@ -138,7 +138,8 @@ def convert_adapter(
         adapter, model = Path(scratch, "adapter"), Path(scratch, "base")
         _stage({weights.name: weights}, {ADAPTER_CONFIG: dict(settings)}, adapter)
         _stage({}, {CONFIG: config}, model)
-        if cause := _run("convert_lora_to_gguf.py", [adapter, "--base", model], name, draft, emit):
+        arguments: list[str | Path] = [adapter, "--base", model, "--outtype=f16"]
+        if cause := _run("convert_lora_to_gguf.py", arguments, name, draft, emit):
             raise InputError(
                 f"llama.cpp's converter fails on the adapter {name}: {cause}\n"
                 "Merge it with merge_and_unload(), and give the saved model as MODEL."

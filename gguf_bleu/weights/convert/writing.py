@@ -3,15 +3,23 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import gguf
+import ml_dtypes
 import numpy as np
 
 from gguf_bleu.engine import tasks
 from gguf_bleu.events import Listener, Stage
+from gguf_bleu.weights import levels
 from gguf_bleu.weights.convert import architectures, vocabulary
 from gguf_bleu.weights.convert.checkpoint import Checkpoint
 
+_TYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("f4"),
+    "F16": np.dtype("f2"),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+}
 # Model-written, to reach the places where tokenizers differ.
 _PROBES = (
     "English: They'd've paid $1,234,567.89 on 03/04/2021, wouldn't they?\nGerman:",
@@ -40,13 +48,13 @@ def _check_tokenizer(checkpoint: Checkpoint, encode: vocabulary.Encode, path: Pa
             raise checkpoint.not_light(problem) if is_bpe else checkpoint.cannot_run(problem)
 
 
-def convert(emit: Listener, name: str, files: Mapping[str, Path], path: Path) -> None:
+def convert(emit: Listener, name: str, files: Mapping[str, Path], level: str, path: Path) -> None:
     checkpoint = Checkpoint(name, files)
     if not (known := architectures.light(checkpoint)):
         raise checkpoint.not_light("it is neither Llama nor T5")
     architecture, describe = known
     writer = gguf.GGUFWriter(None, architecture)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(levels.file_type(level))
     try:
         tensors = describe(checkpoint, writer)
         encode = vocabulary.write(checkpoint, writer, tensors["token_embd.weight"].shape[0])
@@ -59,16 +67,21 @@ def convert(emit: Listener, name: str, files: Mapping[str, Path], path: Path) ->
     trial.close()
     _check_tokenizer(checkpoint, encode, path)
 
-    types = {n: np.dtype("f2" if len(t.shape) > 1 else "f4") for n, t in tensors.items()}
+    kinds = {key: level if len(tensor.shape) > 1 else "F32" for key, tensor in tensors.items()}
     for key, tensor in tensors.items():
-        length = math.prod(tensor.shape) * types[key].itemsize
-        writer.add_tensor_info(key, tensor.shape, types[key], length)
+        stored, kind = _TYPES[kinds[key]], gguf.GGMLQuantizationType[kinds[key]]
+        writer.add_tensor_info(
+            key, tensor.shape, stored, math.prod(tensor.shape) * stored.itemsize, kind
+        )
     _write_header(writer, path)
     writer.write_ti_data_to_file()
     for n, (key, tensor) in enumerate(tensors.items()):
         emit(Stage("convert", name, n / len(tensors)))
-        values = tensor.load()
-        if not max(values.max(), -values.min()) <= np.finfo(types[key]).max:
-            raise checkpoint.damaged(f"{key} holds NaN or values beyond the range of F16")
-        writer.write_tensor_data(values.astype(types[key]))
+        values, stored = tensor.load(), _TYPES[kinds[key]]
+        if (
+            not max(values.max(), -values.min())
+            <= np.finfo("f2" if kinds[key] == "F16" else "f4").max
+        ):
+            raise checkpoint.damaged(f"{key} holds NaN or values beyond the range of {level}")
+        writer.write_tensor_data(values.astype(stored).view(f"u{stored.itemsize}"))
     writer.close()

@@ -1,0 +1,55 @@
+"""Downloading the next model while the present one translates."""
+
+import threading
+from contextlib import suppress
+from typing import Self
+
+from gguf_bleu.errors import Error
+from gguf_bleu.events import Event
+from gguf_bleu.weights import supply
+from gguf_bleu.weights.sources import Source, WeightOptions
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Prefetch:
+    """It is silent. What it leaves undone, or fails at, is done and shown when the model is needed."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._source: Source | None = None
+        self._stop = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+
+    def start(self, source: Source, options: WeightOptions) -> None:
+        """Not under `--discard`, which promises room for one level only."""
+        if source == self._source or options.discard or supply.is_known(source):
+            return
+        self.stop()
+        self._source, self._stop = source, threading.Event()
+        self._thread = threading.Thread(
+            target=_fetch, args=[source, options, self._stop], daemon=True
+        )
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._thread:
+            self._thread.join()
+
+
+def _fetch(source: Source, options: WeightOptions, stop: threading.Event) -> None:
+    def listen(event: Event) -> None:
+        if stop.is_set():
+            raise _StoppedError
+
+    with suppress(_StoppedError, Error, OSError):
+        supply.announce([source], options, listen)
+        supply.fetch(source, options, listen)

@@ -91,3 +91,10 @@ def test_a_row_out_of_range_or_of_the_wrong_type_is_damage(field, value):
     Path("run.jsonl").write_text("\n".join(map(json.dumps, records)))
     with pytest.raises(InputError, match="damaged at line 4"):
         compare("run.jsonl")
+
+
+def test_a_divergence_of_format_2_keeps_its_baseline_cache_and_command():
+    result = compare([stored("format-2.baseline.jsonl"), stored("format-2.divergence.jsonl")])
+    run = result.runs[1]
+    assert (run.kv_cache, run.kl.mean) == ("q4_0", pytest.approx(0.31107, abs=1e-5))
+    assert result.commands[0].startswith("gguf-bleu eval m.gguf --data sample")

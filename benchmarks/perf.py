@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks import llama_server, peers, sizes, targets, workloads
-from benchmarks.workloads import SMOL, T5, WMT24
+from benchmarks.workloads import LARGE_SMOL, NTREX, SMOL, T5, WMT24
 
 # By default the server also copies each slot's cache to the host between requests.
 SPLIT, UNIFIED, PLAIN = (
@@ -30,6 +30,7 @@ WORKLOADS = {
     "smol-q4-wmt24": ({"name": f"{SMOL}:Q4_0", **PARAGRAPHS}, FEW, set()),
     "smol-q4-0-shot": ({"name": f"{SMOL}:Q4_0", "shots": 0}, WIDE, set()),
     "smol-q4-10-shot": ({"name": f"{SMOL}:Q4_0", "shots": 10}, FEW, set()),
+    "smol-1.7b-q4": ({"name": f"{LARGE_SMOL}:Q4_K_M", "data": NTREX}, K_QUANT, set()),
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
     "7b-32-layers": ({"name": 32, "limit": 128, "max_tokens": 30}, [], {"ceiling"}),
 }  # fmt: skip

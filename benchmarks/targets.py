@@ -11,7 +11,7 @@ from statistics import median
 from msgspec import structs
 
 from benchmarks import peers, workloads
-from benchmarks.workloads import BUILD, DATA, SMOL, T5
+from benchmarks.workloads import BUILD, DATA, NTREX, SMOL, T5
 from gguf_bleu import prompts
 from gguf_bleu.data.loading import DataOptions, load
 from gguf_bleu.engine import placement, tasks
@@ -162,9 +162,7 @@ def growth():
         began = time.perf_counter()
         load(DataOptions(str(path)))
         show(f"Loading {count:,} pairs of TSV", f"{time.perf_counter() - began:.1f} s")
-    ntrex = DATA / "ntrex/newstest2019"
-    data = {"source": Path(f"{ntrex}-src.eng.txt"), "reference": Path(f"{ntrex}-ref.deu.txt")}
-    tasks = (workloads.task(f"{SMOL}:Q4_0", data, n, max_tokens=8) for n in (199, 1990))
+    tasks = (workloads.task(f"{SMOL}:Q4_0", NTREX, n, max_tokens=8) for n in (199, 1990))
     small, large = (peers.evaluation(task, "--fresh")[1]["peak_memory"] for task in tasks)
     show(
         "Peak memory, 199 and 1,990 NTREX sentences", f"{small / 1e6:.0f} and {large / 1e6:.0f} MB"

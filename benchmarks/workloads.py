@@ -21,6 +21,11 @@ ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("PERF_BUILD", ROOT / "build/perf"))
 DATA = Path(os.environ.get("PERF_DATA", ROOT.parent / "shared/data"))
 SMOL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
+LARGE_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+NTREX = {
+    "source": DATA / "ntrex/newstest2019-src.eng.txt",
+    "reference": DATA / "ntrex/newstest2019-ref.deu.txt",
+}
 MLQE = {"data": str(DATA / "mlqe/test20.ende.tsv")}
 WMT24 = {"source": DATA / "wmt24/source.en", "reference": DATA / "wmt24/refA.de"}
 

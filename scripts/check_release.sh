@@ -20,7 +20,7 @@ try() {
   rm -rf home models report.html
   GGUF_BLEU_HOME=$work/home "$1" eval tiny.gguf --quants F16,Q8_0 --data sample --limit 8 \
     --models-dir models --report report.html >/dev/null
-  grep -q "BLEU against size" report.html
+  grep -q "How to read this" report.html
 }
 
 for package in "$work"/dist/*.whl "git+file://$root"; do

@@ -62,4 +62,5 @@ def nearest(name: str, names: Iterable[str]) -> str:
 
 def words(text: str) -> list[str]:
     """What spaces divide. In a script that has none, each character is one."""
-    return _WORD.findall(text) if _HAS_UNSPACED.search(text) else text.split()
+    is_spaced = text.isascii() or not _HAS_UNSPACED.search(text)
+    return text.split() if is_spaced else _WORD.findall(text)

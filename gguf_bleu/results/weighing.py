@@ -56,8 +56,8 @@ def _entries(
     ids, metrics, deciding = [system.id for system in systems], scoring.metrics, scoring.deciding
     statistics = {metric.name: metric.statistics(corpus, texts) for metric in metrics}
     scores, comparisons = assess(ids, statistics, metrics, corpus.groups, candidate_count)
-    checker, rows = checks.Checker(corpus), statistics[deciding.name]
-    failed = [checker.failed(lines, own.failed) for own, lines in zip(systems, texts, strict=True)]
+    rows = statistics[deciding.name]
+    failed = checks.Checker(corpus).failed_by_each(texts, [system.failed for system in systems])
     evidence = Evidence(deciding, corpus, rows[0]) if systems[1:] else None
     single, entries = scoring.by_sentence, []
     for n, lines in enumerate(texts):

@@ -52,6 +52,17 @@ def _markup_faults(source: str, text: str) -> Iterator[str]:
         yield "url"
 
 
+class _Source:
+    """What the checks need of a source, worked out once for all its translations."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.has_markup = _HAS_MARKUP.search(text) is not None
+        self.prose = _prose(text) if self.has_markup else text
+        self.words = set(words(self.prose))
+        self.numbers = numbers.as_written(self.prose)
+
+
 class Checker:
     def __init__(self, corpus: Corpus) -> None:
         self.corpus = corpus
@@ -62,33 +73,57 @@ class Checker:
         return prose.Vocabulary(self.corpus.references[0], self.corpus.sources or ())
 
     def failed(self, translations: Sequence[str], cut: Collection[int] = ()) -> Failed:
-        def check_all() -> list[tuple[int, tuple[str, ...]]]:
-            pairs = zip(self.corpus.sources or repeat(""), translations, strict=False)
-            faults = (tuple(self._faults(*pair)) for pair in pairs)
-            return [(n, own) for n, own in enumerate(faults) if own]
+        return self.failed_by_each([translations], [cut])[0]
 
-        stored = storage.cached("checks", [self._key, list(translations)], check_all)
-        found = {n: tuple(faults) for n, faults in stored}
-        return found | {n: ("cut", *found.get(n, ())) for n in cut if n < len(translations)}
+    def failed_by_each(
+        self, systems: Sequence[Sequence[str]], cuts: Sequence[Collection[int]]
+    ) -> list[Failed]:
+        """The systems have equally many translations."""
+        keys = [[self._key, storage.digest(list(lines))] for lines in systems]
+        stored = [storage.recall("checks", key) for key in keys]
+        if missing := [n for n, own in enumerate(stored) if own is None]:
+            for n, own in zip(missing, self._checked([systems[n] for n in missing]), strict=True):
+                stored[n] = list(own.items())
+                storage.remember("checks", keys[n], stored[n])
+        return [
+            _with_cut({n: tuple(faults) for n, faults in own}, cut, len(systems[0]))
+            for own, cut in zip(stored, cuts, strict=True)
+        ]
 
-    def _faults(self, source: str, text: str) -> Iterator[str]:
+    def _checked(self, systems: Sequence[Sequence[str]]) -> Sequence[Failed]:
+        """An output that several systems share is checked once."""
+        found: list[dict[int, tuple[str, ...]]] = [{} for _ in systems]
+        sources = map(_Source, self.corpus.sources or repeat(""))
+        for n, (source, *texts) in enumerate(zip(sources, *systems, strict=False)):
+            faults = {text: tuple(self._faults(source, text)) for text in set(texts)}
+            for own, text in zip(found, texts, strict=True):
+                if faults[text]:
+                    own[n] = faults[text]
+        return found
+
+    def _faults(self, source: _Source, text: str) -> Iterator[str]:
         if not (own_words := words(text)):
             yield "empty"
             return
-        if _HAS_MARKUP.search(source):
-            yield from _markup_faults(source, text)
-            if placeholders.has_choice(source):  # its branches repeat each other, between keywords
+        if source.has_markup:
+            yield from _markup_faults(source.text, text)
+            if placeholders.has_choice(source.text):  # its branches repeat, between keywords
                 return
-            source, text = _prose(source), _prose(text)
+            text = _prose(text)
             own_words = words(text)
-        if own_words and prose.loops(text, own_words, source):
+        if own_words and prose.loops(text, own_words, source.prose):
             yield "loop"
-        if prose.copies(own_words, words(source)):
+        if prose.copies(own_words, source.words):
             yield "untranslated"
         elif self.vocabulary.lacks(own_words):
             yield "language"
-        if numbers.has_any(source) and not numbers.are_kept(source, text):
+        is_rewritten = source.numbers and not source.numbers <= numbers.as_written(text)
+        if is_rewritten and not numbers.are_kept(source.prose, text):
             yield "number"
+
+
+def _with_cut(failed: Failed, cut: Collection[int], count: int) -> Failed:
+    return {**failed, **{n: ("cut", *failed.get(n, ())) for n in cut if n < count}}
 
 
 @dataclass(frozen=True)

@@ -126,14 +126,13 @@ def _may_be_a_word(number: Number) -> bool:
     return not _SPELT_OUT.isdisjoint([*number.values, *hour])
 
 
-def has_any(text: str) -> bool:
-    return _DIGITS.search(text) is not None
+def as_written(text: str) -> set[str]:
+    """A translation that has all of its source's needs no closer look."""
+    return set(_NUMBER.findall(text))
 
 
 def are_kept(source: str, translation: str) -> bool:
     """A small or round number may have become a word, unless another stands in its place."""
-    if set(_NUMBER.findall(source)) <= set(_NUMBER.findall(translation)):
-        return True
     given, found = _read(source), _read(translation)
     given_compounds, found_compounds = _compounds(source), _compounds(translation)
     offered, asked = found + found_compounds, given + given_compounds

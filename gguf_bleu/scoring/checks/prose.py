@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from gguf_bleu.text import evenly, words
@@ -35,7 +35,7 @@ def loops(translation: str, own_words: list[str], source: str) -> bool:
     )
 
 
-def _common_words(own_words: Sequence[str]) -> list[str]:
+def _common_words(own_words: Iterable[str]) -> list[str]:
     """Without names, numbers and code, which are the same in every language."""
     bare = (word.strip(_PUNCTUATION) for word in own_words)
     return [
@@ -43,9 +43,8 @@ def _common_words(own_words: Sequence[str]) -> list[str]:
     ]
 
 
-def copies(own_words: list[str], source_words: list[str]) -> bool:
-    given = set(source_words)
-    if 2 * len(given.intersection(own_words)) < len(given):
+def copies(own_words: list[str], source_words: set[str]) -> bool:
+    if 2 * len(source_words.intersection(own_words)) < len(source_words):
         return False
     common, copied = _common_words(own_words), set(_common_words(source_words))
     count = sum(word in copied for word in common)

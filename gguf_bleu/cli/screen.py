@@ -1,6 +1,6 @@
 """A result on the screen. What it can do without is left out if it would not fit 24 rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
@@ -43,9 +43,7 @@ def _answer(result: Result) -> list[str]:
 
 
 def _details(result: Result) -> str | None:
-    runs = result.by_pair[0].runs
-    chosen = result.verdict and result.verdict.recommended
-    shown = next((run for run in runs if table.name_in_verdict(result, run) == chosen), runs[0])
+    shown = result.recommended_run or result.by_pair[0].runs[0]
     return f"gguf-bleu runs show {shown.id[:6]}" if shown.model else None
 
 
@@ -92,15 +90,24 @@ def _of_previews(result: Result) -> list[str]:
     return lines + _remarks(result)
 
 
-def lines(result: Result) -> list[str]:
+def _forms(result: Result) -> Iterator[list[str]]:
+    """From the fullest to the briefest."""
     if result.search:
-        forms = [_of_search(result, result.search, is_brief) for is_brief in (False, True)]
-    elif result.by_pair:
-        choices = ((True, True), (False, True), (False, False))
-        forms = [_of_comparison(result, *choice) for choice in choices]
+        yield _of_search(result, result.search, is_brief=False)
+        yield _of_search(result, result.search, is_brief=True)
     else:
-        forms = [_of_previews(result)]
-    return next((form for form in forms if len(form) <= _ROWS), forms[-1])
+        yield _of_comparison(result, has_all_columns=True, has_all_facts=True)
+        yield _of_comparison(result, has_all_columns=False, has_all_facts=True)
+        yield _of_comparison(result, has_all_columns=False, has_all_facts=False)
+
+
+def lines(result: Result) -> list[str]:
+    if not (result.search or result.by_pair):
+        return _of_previews(result)
+    for form in _forms(result):
+        if len(form) <= _ROWS:
+            break
+    return form
 
 
 def in_full(result: Result) -> list[str]:

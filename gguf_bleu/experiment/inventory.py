@@ -84,7 +84,7 @@ def local_models(folder: Path, machine: Machine) -> list[ListedFile]:
     found = []
     for own in local.everywhere(folder):
         level, size, fits = _described(own.path, machine)
-        level = own.level if level and own.level and own.level not in levels.BITS else level
+        level = own.level if level and levels.is_publishers_own(own.level) else level
         name = own.path.relative_to(folder).as_posix() if own.store == local.OURS else own.name
         found.append(ListedFile(name, level, size, fits, own.name, own.store, str(own.path)))
     return found

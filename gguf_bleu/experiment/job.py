@@ -109,10 +109,9 @@ class Job:
     @property
     def info(self) -> RunInfo:
         asked, model = self.cell.info, self.model
-        is_stated = asked.quant in ("", *levels.BITS)  # a header cannot state a publisher's own
         return structs.replace(
             asked,
-            quant=model.level if is_stated else asked.quant,
+            quant=asked.quant if levels.is_publishers_own(asked.quant) else model.level,
             file=model.files[0].name,
             size=model.size,
             bits=model.shape.bits,

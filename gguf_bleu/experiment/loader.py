@@ -43,8 +43,6 @@ class Loader:
         return self._machine
 
     def load(self, job: Job, setup: Setup) -> None:
-        if setup == self.setup:
-            return
         if self.setup and self.setup.weights != setup.weights:
             self.unload()
         self.machine(job)

@@ -66,15 +66,11 @@ def result(contest: Contest, stopped_by: Stop | None, can_raise_limit: bool) -> 
     assert found.verdict
     if found.verdict.likely and not (stopped_by or contest.space):
         stopped_by = "sentences"
-    files = {
-        name: str(jobs[0].model.files[0])
-        for level, jobs in bench.jobs.items()
-        for name in (level, jobs[0].run_id)
-        if jobs[0].has_file
-    }
+    job = bench.jobs[chosen.label][0] if (chosen := found.recommended_run) else None
+    file = str(job.model.files[0]) if job and job.has_file else None
     return replace(
         _with_speeds(found, bench.speeds),
         notes=_notes(contest) + found.notes,
         failures=contest.failures,
-        search=SearchEnd(stopped_by, untried, files.get(found.verdict.recommended or "")),
+        search=SearchEnd(stopped_by, untried, file),
     )

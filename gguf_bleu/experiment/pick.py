@@ -63,14 +63,12 @@ def _command(settings: PickSettings) -> str | None:
 
 def _with_way_to_file(result: Result, settings: PickSettings) -> Result:
     """If the answer's file has been removed."""
-    end, verdict = result.search, result.verdict
-    if not (end and verdict and verdict.recommended) or end.file:
+    end, chosen = result.search, result.recommended_run
+    if not (end and chosen) or end.file:
         return result
-    runs = result.by_pair[0].runs
-    level = next(run.label for run in runs if verdict.recommended in (run.id, run.label))
     name = names.split_level(str(settings.model), storage.models_dir(settings.models_dir))[0]
     options = settings.arguments({"models_dir", "imatrix", "requantize"}.__contains__) or []
-    pull = builds.typed(["gguf-bleu", "pull", f"{name}:{level}", *options])
+    pull = builds.typed(["gguf-bleu", "pull", f"{name}:{chosen.label}", *options])
     return replace(result, search=replace(end, pull=pull))
 
 
@@ -134,8 +132,8 @@ def run(asked: PickSettings) -> Result:
             stopped_by, interruption = "interrupt", stop
         result = outcome.result(contest, stopped_by, len(orders[0]) < available)
         if result.search and not stopped_by:
-            files = {level: str(jobs[0].model.files[0]) for level, jobs in bench.jobs.items()}
-            contest.discard_all_but([own for own in files if files[own] == result.search.file])
+            chosen = result.recommended_run if result.search.file else None
+            contest.discard_all_but([chosen.label] if chosen else [])
     result = replace(_going_on(_with_way_to_file(result, asked), asked, available), inputs=inputs)
     if export and result.by_pair:
         export.write(_in_set_order(result, wholes, orders), settings.on_event)

@@ -2,6 +2,7 @@
 
 from gguf_bleu.results.result import Result
 from gguf_bleu.results.standing import figure
+from gguf_bleu.weights import levels
 
 _METRICS = {
     "bleu": "How many of a translation's words and phrases are in a reference translation, "
@@ -11,7 +12,6 @@ _METRICS = {
     "comet": "A neural model's estimate of how people would rate a translation, from about 0 to 1. "
     "Higher is better.",
 }
-_UNQUANTIZED = {"F16": 16, "BF16": 16, "F32": 32}
 _COLUMNS = {
     "KL": "How far the model's choice of each next word drifts from the baseline's. 0 is not at all.",
     "Perplexity": "How surprised the model is by the references. Lower is better.",
@@ -29,7 +29,8 @@ def _levels(result: Result) -> str | None:
     baseline = result.by_pair[0].runs[0]
     if not baseline.quant:
         return None
-    if bits := _UNQUANTIZED.get(baseline.quant):
+    if baseline.quant in levels.UNQUANTIZED:
+        bits = round(levels.bits(baseline.quant))
         original = (
             f"{baseline.quant} is the model at full precision, with {bits} bits for each weight. "
         )

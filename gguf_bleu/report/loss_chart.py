@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gguf_bleu.report import table
 from gguf_bleu.report.axes import Axis
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.results.standing import bound, figure
@@ -49,11 +48,11 @@ def _gaps(runs: list[Scored]) -> list[float]:
 
 
 def _chart(whole: Result, pair: Result, margin: float) -> LossChart:
-    assert whole.verdict
+    chosen = whole.recommended_run
     runs = sorted(pair.runs, key=lambda run: -(run.size or 0))
     rows = []
     for run, gap in zip(runs, _gaps(runs), strict=True):
-        is_recommended = table.name_in_verdict(whole, run) == whole.verdict.recommended
+        is_recommended = chosen is not None and run.label == chosen.label
         name = run.label, size(run.size) if run.size else ""
         if found := pair.finding(run):
             figures = f"loses {figure(found.loss, margin)}, at most {bound(found.at_most, margin)}"

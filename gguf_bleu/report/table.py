@@ -47,14 +47,9 @@ def rows(result: Result) -> list[Scored | Untried]:
     return sorted(every, key=lambda row: -(row.size or 0))
 
 
-def name_in_verdict(result: Result, run: Scored) -> str:
-    return run.label if result.pairs else run.id
-
-
 def chosen_row(result: Result) -> int | None:
-    recommended = result.verdict.recommended if result.verdict else None
-    names = [name_in_verdict(result, r) if isinstance(r, Scored) else "" for r in rows(result)]
-    return names.index(recommended) if recommended else None
+    chosen = result.recommended_run
+    return next((n for n, row in enumerate(rows(result)) if row is chosen), None)
 
 
 def _field(name: str, form: Callable[[Any], str]) -> Maker:
@@ -102,11 +97,12 @@ def _names(result: Result) -> list[Column]:
 
 
 def _remarks(result: Result, broken: Callable[[Scored], int]) -> Column:
+    likely = result.verdict.likely if result.verdict else None
+
     def remark(run: Scored) -> str:
-        verdict, name = result.verdict, name_in_verdict(result, run)
-        if verdict and name == verdict.recommended:
-            return "<- safe" if verdict.likely else "<- use this"
-        if verdict and name == verdict.likely:
+        if run is result.recommended_run:
+            return "<- safe" if likely else "<- use this"
+        if run is result.named_in_verdict(likely):
             return "<- likely"
         return f"{broken(run):,} broken" if broken(run) else ""
 

@@ -54,7 +54,7 @@ def _scored(run: Run, run_id: str, label: str, baseline: Run) -> Scored:
         sampling=run.spec.sampling,
         seed=run.spec.seed,
         max_tokens=run.spec.max_tokens,
-        cut=sum(row.cut for row in run.rows.values()),
+        cut=len(run.cut),
         tokens=sum(row.tokens for row in run.rows.values()),
         tokens_per_second=cost.tokens / cost.seconds if cost.tokens and cost.seconds else None,
         peak_memory=cost.host_memory or None,

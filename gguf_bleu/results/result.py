@@ -197,6 +197,17 @@ class Result:
         """The results that have runs."""
         return self.pairs or ([self] if self.runs else [])
 
+    @property
+    def recommended_run(self) -> Scored | None:
+        """With several language pairs, the first pair's."""
+        return self.named_in_verdict(self.verdict.recommended if self.verdict else None)
+
+    def named_in_verdict(self, name: str | None) -> Scored | None:
+        """A verdict has ids or, over several language pairs, labels."""
+        if self.pairs:
+            return next((run for run in self.pairs[0].runs if run.label == name), None)
+        return next((run for run in self.runs if run.id == name), None)
+
     def against_baseline(self, run: Scored, metric: str | None = None) -> Comparison | None:
         """None for the baseline itself."""
         metric = self.metric if metric is None else metric

@@ -75,10 +75,8 @@ def _receive(
 
     if had < part.size:
         report(had)
-        began, arriving = (
-            time.monotonic(),
-            transfer.chunks(_url(part), had, part.size, report, uses_ranges),
-        )
+        began = time.monotonic()
+        arriving = transfer.chunks(_url(part), had, part.size, report, uses_ranges)
         with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE), closing(arriving):
             for chunk in arriving:
                 out.write(chunk)
@@ -103,7 +101,9 @@ def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str
                     return checksum
                 tries += 1
             except transfer.RangesIgnoredError:
-                tries, uses_ranges = tries + (not uses_ranges), False
+                if not uses_ranges:
+                    tries += 1
+                uses_ranges = False
             out.truncate(start)
     raise RunError(
         f"{part.name} arrived with the wrong checksum twice, and was discarded.\n"

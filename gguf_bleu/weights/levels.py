@@ -38,6 +38,11 @@ def type_in(level: str) -> str | None:
     return canonical(found[-1]) if (found := _HAS_TYPE.findall(level)) else None
 
 
+def is_publishers_own(level: str | None) -> bool:
+    """Such as UD-Q4_K_XL. Only a file's name can state that, so it counts for more than the header."""
+    return bool(level) and level not in BITS
+
+
 def unknown(level: str) -> InputError:
     advice = nearest(level, BITS) or f"The levels are {listed(BITS, len(BITS))}."
     return InputError(f"{level!r} is not a quantization level of llama.cpp.\n{advice}")

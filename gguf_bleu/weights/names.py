@@ -52,7 +52,7 @@ def _by_own_name(name: str, level: str | None, options: WeightOptions) -> Place:
     known = [catalogue.file_name(m, q) for m in catalogue.MODELS for q in catalogue.LEVELS]
     known += [*catalogue.MODELS, *(text for own in every for text in (own.name, own.path.name))]
     known += [str(path) for path in Path(name).parent.glob("*.gguf")]
-    typed = f"{name}:{level}" if level and level not in levels.BITS else name
+    typed = f"{name}:{level}" if levels.is_publishers_own(level) else name
     advice = nearest(typed, known) or "Give a path, owner/repo, or a name from: gguf-bleu models"
     if re.fullmatch(r"[\w./-]+:[\w.-]+", typed):
         advice = f"{nearest(typed, known)} If it is one of Ollama's: ollama pull {typed}".strip()

@@ -82,7 +82,7 @@ class Installed:
                 f"Give them apart: {self.blob} --lora {adapters[0]}"
             )
         tagged = levels.split_name(f"-{self.manifest.name}")[1]
-        level = tagged if tagged and tagged not in levels.BITS else model.inspect(self.blob).level
+        level = tagged if levels.is_publishers_own(tagged) else model.inspect(self.blob).level
         return Source(
             self.name,
             level,

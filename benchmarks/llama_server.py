@@ -13,6 +13,17 @@ from gguf_bleu.engine import builds
 from gguf_bleu.install import ways
 from scripts import llama_source
 
+# By default it also copies each slot's cache to the host between requests.
+SPLIT, UNIFIED, PLAIN = (
+    f"{flags} --cache-ram 0" for flags in ("-fa on -no-kvu", "-fa on -kvu", "-fa off -no-kvu")
+)
+# gguf-bleu guesses repetitions and does not repack K-quants, so the server gets to try both.
+GUESSING, UNPACKED = f"{SPLIT} --spec-type ngram-simple", f"{SPLIT} --no-repack"
+
+
+def describe(setting):
+    return f"llama-server -np {setting[0]} {setting[1]}"
+
 
 def build(folder):
     binary = folder / "llama.cpp/bin/llama-server"

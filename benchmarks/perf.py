@@ -6,18 +6,14 @@ from collections import defaultdict
 from functools import partial
 from statistics import median
 
-from benchmarks import llama_server, peers, sizes, targets, workloads
+from benchmarks import llama_server, peers, sizes, targets, verdict, workloads
+from benchmarks.llama_server import GUESSING, PLAIN, SPLIT, UNIFIED, UNPACKED
 from benchmarks.workloads import LARGE_SMOL, NTREX, SMOL, T5, WMT24
 
-# By default the server also copies each slot's cache to the host between requests.
-SPLIT, UNIFIED, PLAIN = (
-    f"{flags} --cache-ram 0" for flags in ("-fa on -no-kvu", "-fa on -kvu", "-fa off -no-kvu")
-)
-FEW = [(8, SPLIT), (16, SPLIT)]
-WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED)]
-MANY = [(8, SPLIT), (16, SPLIT), (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
-# Switching repacking off is what gguf-bleu does for K-quants, so the server gets to try it too.
-K_QUANT = [(16, SPLIT), *((n, f"{f} --no-repack") for n, f in [*FEW, (32, SPLIT), (16, UNIFIED)])]
+FEW = [(8, SPLIT), (16, SPLIT), (16, GUESSING)]
+WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED), (32, GUESSING)]
+MANY = [*FEW, (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
+K_QUANT = [(16, UNPACKED), (32, UNPACKED), (16, f"{UNIFIED} --no-repack"), (16, SPLIT)]
 ON_GPU = [(32, SPLIT), (64, SPLIT)]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 # Each has its task, the server settings to try, and its other sides.
@@ -40,7 +36,7 @@ GPU_WORKLOADS = {
     "gpu-70b": ({"name": 80, "limit": 500, "max_tokens": 30}, [], set()),
 }
 
-FIGURES = {"targets": targets.main, "sizes": sizes.main}
+FIGURES = {"verdict": verdict.main, "targets": targets.main, "sizes": sizes.main}
 
 
 def one_at_a_time(task):
@@ -54,7 +50,7 @@ def measure(name, rounds, torch_python):
     task, found = workloads.task(**arguments), defaultdict(list)
     binary = llama_server.build(workloads.BUILD) if settings else None
     servers = {
-        f"llama-server -np {s[0]} {s[1]}": partial(llama_server.translate, binary, setting=s)
+        llama_server.describe(s): partial(llama_server.translate, binary, setting=s)
         for s in settings
     }
     optional = {
@@ -81,7 +77,9 @@ def measure(name, rounds, torch_python):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    known = f"targets, sizes, {', '.join(WORKLOADS)} (all by default); {', '.join(GPU_WORKLOADS)}"
+    known = (
+        f"{', '.join(FIGURES)}, {', '.join(WORKLOADS)} (all by default); {', '.join(GPU_WORKLOADS)}"
+    )
     parser.add_argument("names", nargs="*", help=known)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--transformers", metavar="PYTHON", help="an interpreter that has it")

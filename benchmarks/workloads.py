@@ -75,9 +75,9 @@ class Task:
         return [request.limit for block in self.blocks for request in block.requests.values()]
 
 
-def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None):
+def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None, **more):
     path = model_file(name)
-    options = data | {"limit": limit, "shots": shots, "preset": "greedy"}
+    options = data | {"limit": limit, "shots": shots, "preset": "greedy"} | more
     options |= {"max_tokens": max_tokens} if max_tokens else {}
     asked = design(EvalSettings(path, **options))
     (cell,) = asked.cells(find_sources(path, [], asked.weights))

@@ -1,5 +1,7 @@
 """The scheduler's properties, on a context that only keeps the books that llama.cpp would."""
 
+from itertools import groupby
+from operator import itemgetter
 from types import SimpleNamespace
 
 from hypothesis import given
@@ -13,7 +15,7 @@ from tests.support import engine
 class Ledger:
     """Fails where llama.cpp would, or where a sequence would see tokens that are not its own."""
 
-    model = SimpleNamespace(has_encoder=False)
+    model = SimpleNamespace(has_encoder=False, can_forget=True)
 
     def __init__(self, plan):
         self.plan, self.prefix, self.slots, self.passes = plan, [], {}, []
@@ -26,8 +28,11 @@ class Ledger:
         assert slot not in self.slots and 0 <= slot < self.plan.parallel
         self.slots[slot] = []
 
-    def drop(self, slot):
-        del self.slots[slot]
+    def drop(self, slot, start=None):
+        if start is None:
+            del self.slots[slot]
+        else:
+            del self.slots[slot][start - len(self.prefix) :]
 
     def decode(self, entries, outputs=0):
         assert 0 < len(entries) <= self.plan.batch
@@ -55,8 +60,22 @@ def work(draw):
         cells=len(prefix) + draw(st.integers(37, 120)),
         batch=draw(st.integers(parallel + 1, 30)),
         lanes=draw(st.integers(1, 2)),
+        layers=draw(st.sampled_from([{}, {"CUDA0": 1}])),
     )
     return engine.block(prefix, draw(st.lists(requests, min_size=1, max_size=30))), plan
+
+
+def follower(context):
+    return sum(context) % 100
+
+
+def guess(context, count):
+    """Right for a while, and then often wrong."""
+    tokens = []
+    for _ in range(count):
+        right = follower(context + tokens)
+        tokens.append(right + (right % 4 == 0))
+    return tokens
 
 
 def run_wave(lane, block, wave):
@@ -67,10 +86,16 @@ def run_wave(lane, block, wave):
     lane.begin(block.prefix, sequences)
     before = len(lane.context.passes)
     while step := lane.step():
-        for owner, context in zip(*step, strict=True):
-            assert context == [*block.prefix, *owner.tokens]
-            owner.tokens.append(sum(context) % 100)
-            owner.done = len(owner.tokens) == owner.given + owner.request.limit
+        for owner, rows in groupby(zip(*step, strict=True), key=itemgetter(0)):
+            for (_, context), guessed in zip(rows, [*owner.guess, None], strict=False):
+                assert context == [*block.prefix, *owner.tokens]
+                owner.tokens.append(follower(context))
+                if owner.tokens[-1] != guessed:
+                    break
+            left = owner.given + owner.request.limit - len(owner.tokens)
+            owner.done = not left
+            count = (left - 1) * (owner.index % 2)
+            owner.guess = guess([*block.prefix, *owner.tokens], count)
     assert all(sequence.done for sequence in sequences) and not lane.context.slots
     return lane.context.passes[before:]
 

@@ -8,7 +8,7 @@ from typing import Literal
 from gguf_bleu.engine import backends, footprint
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Device, Machine
-from gguf_bleu.engine.work import MAX_PARALLEL, USUAL_CACHE, Lengths, Plan
+from gguf_bleu.engine.work import BLOCK, MAX_PARALLEL, USUAL_CACHE, Lengths, Plan
 
 _PARALLEL = (MAX_PARALLEL, 192, 128, 96, 64, 48, 32, 24, 16, 8, 4, 2, 1)
 _CPU_PARALLEL = 128  # more gains nothing on a CPU, and a resumed run repeats more
@@ -68,7 +68,10 @@ def on_cpu(
     # Q4_0 and its like are faster repacked. Either way the wrong choice costs half as much again.
     repack = not (machine.x86 and shape.k_quants)
     for plan in _sized(shape, lengths, most, options.parallel, threads, lanes):
-        yield replace(plan, repack=repack, kv_cache=options.kv_cache)
+        # An encoder takes all of a wave's sources at once, so nothing can join it later.
+        refilled = plan.parallel if shape.encoder else min(2 * plan.parallel, BLOCK // lanes)
+        wave = max(plan.parallel, refilled)
+        yield replace(plan, wave=wave, repack=repack, kv_cache=options.kv_cache)
 
 
 @dataclass(frozen=True)

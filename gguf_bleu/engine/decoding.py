@@ -4,15 +4,25 @@ import random
 import re
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from gguf_bleu.engine import sampling
 from gguf_bleu.engine.divergence import Distribution, Sketch, Sketches
-from gguf_bleu.engine.sampling import Logits, Sampling
+from gguf_bleu.engine.repetition import Repetition
+from gguf_bleu.engine.sampling import Logits, Sampling, Tokens
 from gguf_bleu.engine.scheduler import S, Sequence
-from gguf_bleu.engine.work import Block, Completion, Ending, Likelihood, Outcome, Request
+from gguf_bleu.engine.work import (
+    MAX_OUTPUTS,
+    Block,
+    Completion,
+    Ending,
+    Likelihood,
+    Outcome,
+    Request,
+)
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
@@ -32,10 +42,41 @@ def decoder_prompt(model: "Model", request: Request) -> list[int]:
 class Generation(Sequence):
     def __init__(self, index: int, request: Request, tokens: list[int], prefix: list[int]) -> None:
         super().__init__(index, request, tokens)
-        self.random = random.Random(request.stream)
-        self.seen = np.array(prefix + tokens + [0] * (request.limit + request.reasoning), np.intp)
-        self.seen_count = len(prefix) + len(tokens)
         self.text = b""
+        self.repetition = Repetition(tokens)
+        self._random = random.Random(request.stream)
+        self._draws: list[float] = []
+        self._seen = np.array(prefix + tokens + [0] * (request.limit + request.reasoning), np.intp)
+        self._prefix_length = len(prefix)
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.given
+
+    @property
+    def left(self) -> int:
+        """How many more tokens its limits allow."""
+        reasoning = min(self.reasoned, self.request.reasoning)
+        return self.request.limit + reasoning - self.generated
+
+    def draw(self, ahead: int) -> float:
+        """Each place in the output has one, whether or not it is reached through a guess."""
+        place = self.generated + ahead
+        while len(self._draws) <= place:
+            self._draws.append(self._random.random())
+        return self._draws[place]
+
+    def seen(self, ahead: int) -> Tokens:
+        """What the penalty counts, after so many tokens of the guess."""
+        end = self._prefix_length + len(self.tokens) + ahead
+        if ahead:
+            self._seen[end - ahead : end] = self.guess[:ahead]
+        return self._seen[:end]
+
+    def append(self, token: int) -> None:
+        self._seen[self._prefix_length + len(self.tokens)] = token
+        self.tokens.append(token)
+        self.repetition.add(token)
 
 
 class Generator:
@@ -54,27 +95,34 @@ class Generator:
         prompt = decoder_prompt(self.model, request)
         return Generation(index, request, prompt, block.prefix_vocabulary)
 
-    def next_tokens(self, owners: list[Generation], logits: Logits) -> list[int]:
-        seen = [s.seen[: s.seen_count] for s in owners]
-        return sampling.sample(logits, seen, [s.random.random() for s in owners], self.settings)
+    def next_tokens(self, rows: list[tuple[Generation, int]], logits: Logits) -> list[int]:
+        """Each row has its owner, and the count of guessed tokens before it."""
+        seen = [s.seen(ahead) for s, ahead in rows]
+        return sampling.sample(logits, seen, [s.draw(ahead) for s, ahead in rows], self.settings)
 
     def consume(self, owners: list[Generation], logits: Logits) -> list[Completion]:
-        finished = []
-        for s, token in zip(owners, self.next_tokens(owners, logits), strict=True):
-            s.tokens.append(token)
-            s.seen[s.seen_count] = token
-            s.seen_count += 1
+        rows = [(s, ahead) for _, own in groupby(owners) for ahead, s in enumerate(own)]
+        chosen: dict[Generation, list[int]] = {s: [] for s in owners}
+        for s, token in zip(owners, self.next_tokens(rows, logits), strict=True):
+            chosen[s].append(token)
+        return [done for s, tokens in chosen.items() if (done := self._extend(s, tokens))]
+
+    def _extend(self, s: Generation, tokens: list[int]) -> Completion | None:
+        """By these tokens, up to the first that is not the guessed one."""
+        for token, guessed in zip(tokens, [*s.guess, None], strict=False):
+            s.append(token)
             piece = self.piece(token)
             s.text += piece or b""
             ended = piece is None or (b"\n" in piece and self.ending.is_complete(s.index, s.text))
-            generated = len(s.tokens) - s.given
             if s.request.reasoning and self.ending.is_reasoning(s.text):
-                s.reasoned = generated
-            is_spent = generated - s.reasoned >= s.request.limit
-            if ended or is_spent or generated == s.request.limit + s.request.reasoning:
+                s.reasoned = s.generated
+            if ended or s.left <= 0:
                 s.done = True
-                finished.append(Completion(s.index, s.text, generated, cut=not ended))
-        return finished
+                return Completion(s.index, s.text, s.generated, cut=not ended)
+            if token != guessed:
+                break
+        s.guess = s.repetition.guess(min(s.left, MAX_OUTPUTS) - 1)
+        return None
 
 
 class Measurement(Sequence):

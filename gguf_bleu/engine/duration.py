@@ -92,7 +92,7 @@ def seconds(
 
     def generating(sequences: float) -> float:
         # A pass that mixes prompts in cannot attend per sequence.
-        if used.per_sequence and not plan.refills:
+        if used.per_sequence and not plan.mixes:
             cells = lengths.prefix + own
             return passes.seconds(sequences, cells, sequences * cells)
         cells = lengths.prefix + plan.parallel * own

@@ -113,7 +113,7 @@ def placed_weights(shape: Shape, plan: Plan) -> dict[str, int]:
 
 def logits(shape: Shape, plan: Plan) -> int:
     """The host's buffer for a pass's results."""
-    rows = plan.batch if shape.encoder else plan.parallel + 1
+    rows = plan.batch if shape.encoder else min(plan.batch, MAX_OUTPUTS)
     return 4 * rows * shape.vocabulary
 
 

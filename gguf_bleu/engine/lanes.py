@@ -56,9 +56,9 @@ class Engine:
                         return
                 lane.begin(*wave)
                 while step := lane.step():
-                    finished = self._consume(decoder, *step)
+                    finished, tokens = self._consume(decoder, *step)
                     with lock:
-                        agenda.count_pass(tokens=len(step[0]))
+                        agenda.count_pass(tokens)
                         if finished or agenda.is_report_due:
                             news.put(agenda.report(finished))
 
@@ -87,7 +87,11 @@ class Engine:
 
     def _consume(
         self, decoder: Decoder[S, Outcome], owners: list[S], logits: Logits
-    ) -> list[Outcome]:
+    ) -> tuple[list[Outcome], int]:
+        """With the count of tokens that were generated or measured. Wrong guesses are neither."""
         if self.setup.logit_scale != 1:
             logits *= self.setup.logit_scale
-        return decoder.consume(owners, logits) if owners else []
+        lengths = {s: len(s.tokens) for s in owners}
+        finished = decoder.consume(owners, logits) if owners else []
+        generated = sum([len(s.tokens) - length for s, length in lengths.items()])
+        return finished, generated or len(owners)

@@ -95,6 +95,9 @@ class Model:
         self._vocab = llama.llama_model_get_vocab(self.handle)
         self.vocabulary: int = llama.llama_vocab_n_tokens(self._vocab)
         self.has_encoder: bool = llama.llama_model_has_encoder(self.handle)
+        has_state = llama.llama_model_is_recurrent, llama.llama_model_is_hybrid
+        self.can_forget = not any(test(self.handle) for test in has_state)
+        """A sequence's last tokens can be taken out of the cache again."""
         self.eos: int = llama.llama_vocab_eos(self._vocab)
         adds_bos = llama.llama_vocab_get_add_bos(self._vocab)
         self.bos: int | None = llama.llama_vocab_bos(self._vocab) if adds_bos else None
@@ -276,8 +279,10 @@ class Context:
     def clear(self) -> None:
         llama.llama_memory_clear(self._memory, False)
 
-    def drop(self, sequence: int) -> None:
-        llama.llama_memory_seq_rm(self._memory, self._checked(sequence), -1, -1)
+    def drop(self, sequence: int, start: int = -1) -> None:
+        """All of it, or its tokens from the position `start` on."""
+        if not llama.llama_memory_seq_rm(self._memory, self._checked(sequence), start, -1):
+            raise failure("shorten a sequence", "Run again with --verbose for its log.")
 
     def _checked(self, sequence: int) -> int:
         if not 0 <= sequence < self.plan.parallel:

@@ -187,7 +187,7 @@ class _Planner:
         def rank(sized: SizedPlan) -> tuple[bool, bool, int, float]:
             is_short = not fits(sized.footprint.totals, spare)
             # A plan that pushes other programs aside takes little more than it must.
-            enough = 2 * backends.takeover_batch() if sized.plan.refills else _FRUGAL_PARALLEL
+            enough = 2 * backends.takeover_batch() if sized.plan.mixes else _FRUGAL_PARALLEL
             excess = max(0, sized.plan.parallel - enough) if is_short else 0
             return sized.leaves_gpu_idle, is_short, excess, sized.typical_seconds
 

@@ -8,7 +8,7 @@ the plan and the tokens. A wave that is run again is therefore computed in exact
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from gguf_bleu.engine.work import MAX_OUTPUTS, Block, Plan, Request
 
 if TYPE_CHECKING:
     from gguf_bleu.engine.native import BatchToken, Context
+
+_REFILL_PARTS = 8  # where prompts get passes of their own, they wait for one slot in so many
 
 
 def waves(block: Block, plan: Plan) -> list[list[int]]:
@@ -50,6 +52,8 @@ class Sequence:
     done: bool = False
     reasoned: int = 0
     """How many of the generated tokens were reasoning."""
+    guess: list[int] = field(default_factory=list)
+    """Tokens that may follow. Each that a pass takes gives another row of logits."""
 
     def __post_init__(self) -> None:
         self.given = len(self.tokens)
@@ -90,10 +94,13 @@ class Scheduler(Generic[S]):
     def step(self) -> tuple[list[S], Logits] | None:
         """One pass's logits with their owners, which the caller then extends or finishes.
 
+        An owner's rows follow each other. Those after a wrong guess mean nothing.
         None once the wave is over.
         """
         for sequence in [s for s in self.running if s.done]:
             self._release(sequence)
+        for sequence in [s for s in self.running if s.cached >= len(s.tokens)]:
+            self._forget_wrong_guess(sequence)
         if not (self.waiting or self.running):
             self.is_reading = False
             return None
@@ -106,6 +113,10 @@ class Scheduler(Generic[S]):
     def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
         self.context.drop(sequence.slot)
+
+    def _forget_wrong_guess(self, sequence: S) -> None:
+        sequence.cached = len(sequence.tokens) - 1
+        self.context.drop(sequence.slot, start=len(self.prefix) + sequence.cached)
 
     def _evict(self) -> None:
         """If outputs outgrow the cache, the newest sequence waits and is evaluated again later."""
@@ -120,6 +131,9 @@ class Scheduler(Generic[S]):
         if not self.waiting or (encoder and self.running):
             return
         slots = sorted({*range(self.plan.parallel)} - {s.slot for s in self.running})
+        worth_a_pass = self.plan.parallel // _REFILL_PARTS
+        if not self.plan.mixes and len(slots) < min(len(self.waiting), worth_a_pass):
+            return
         claimed, source = sum([s.claim for s in self.running]), 0
         for slot in slots[: len(self.waiting)]:
             claimed += self.waiting[0].claim
@@ -146,23 +160,41 @@ class Scheduler(Generic[S]):
         self.context.encode(entries)
         self.encoded = len(entries)
 
-    def _decode(self) -> tuple[list[S], Logits]:
+    def _choose(self) -> tuple[list[S], bool]:
+        """The sequences of the next pass, and whether it takes their guesses."""
         stepping = [s for s in self.running if len(s.tokens) - s.cached == 1]
         reading = [s for s in self.running if len(s.tokens) - s.cached > 1]
+        can_guess = self.context.model.can_forget
         # A pass of one token a sequence attends per sequence, and a mixed one over everybody's
-        # cells. Mixing pays only where passes are so dear that the plan refills a wave's slots:
-        # on a CPU it takes 1.7 times as long.
-        chosen = stepping + reading if self.plan.refills else reading or stepping
-        self.is_reading = sum([len(s.tokens) - s.cached for s in chosen]) > 4 * len(chosen)
+        # cells. On a CPU, mixing takes 1.7 times as long.
+        if self.plan.mixes:
+            return stepping + reading, can_guess
+        if reading:
+            return reading, False
+        guessing = [s for s in stepping if s.guess]
+        if can_guess and sum([len(s.guess) for s in guessing]) >= len(stepping):
+            return guessing, True
+        return stepping, False
+
+    def _decode(self) -> tuple[list[S], Logits]:
+        chosen, takes_guesses = self._choose()
+        unread = sum([len(s.tokens) - s.cached for s in chosen])
+        self.is_reading = unread > 4 * len(chosen)
+        spare = 0
+        if takes_guesses:
+            free_cells = self.room - sum([len(s.tokens) for s in self.running])
+            spare = max(0, min(free_cells, self.plan.batch - unread, MAX_OUTPUTS - len(chosen)))
         start = len(self.prefix)
         entries: list[BatchToken] = []
         owners: list[S] = []
         for s in chosen:
             first_output = len(s.tokens) - s.outputs
-            for n in range(s.cached, len(s.tokens)):
+            guess = s.guess[:spare]
+            spare -= len(guess)
+            for n, token in enumerate(s.tokens[s.cached :] + guess, s.cached):
                 if len(entries) == self.plan.batch or len(owners) == MAX_OUTPUTS:
                     return owners, self.context.decode(entries, len(owners))
-                entries.append((s.tokens[n], start + n, s.slot, n >= first_output))
+                entries.append((token, start + n, s.slot, n >= first_output))
                 s.cached += 1
                 if n >= first_output:
                     owners.append(s)

@@ -153,12 +153,19 @@ class Plan:
 
     @property
     def refills(self) -> bool:
+        """A sentence takes the slot of one that has ended, so that fewer passes are thin."""
         return self.wave > self.parallel
+
+    @property
+    def mixes(self) -> bool:
+        """Prompts join the passes that generate, as each pass pays for copying the host's weights."""
+        return self.refills and bool(self.layers)
 
     @property
     def block(self) -> int:
         """Sentences in a block: enough to sort by length, and to fill the widest waves."""
-        is_filled = self.wave * self.lanes <= _WIDEST_FOR_BLOCK or self.wave == BLOCK
+        widest = _WIDEST_FOR_BLOCK if self.layers else BLOCK
+        is_filled = self.wave * self.lanes <= widest or self.wave == BLOCK
         return BLOCK if is_filled else LARGE_BLOCK
 
     def holds(self, lengths: Lengths) -> bool:

@@ -10,7 +10,7 @@ from gguf_bleu.engine.machine import Machine, device_settings
 from gguf_bleu.engine.processor import processor_name
 from gguf_bleu.version import __version__
 
-_ENGINE = 2  # raise it with any change that can alter the translations of a recipe and a plan
+_ENGINE = 3  # raise it with any change that can alter the translations of a recipe and a plan
 
 
 def this_machine() -> Machine:

@@ -100,7 +100,8 @@ def replay(send, blocks, outputs, stop):
     from gguf_bleu.engine import decoding
 
     class Replay(decoding.Generator):
-        def next_tokens(self, owners, logits):
-            return [outputs[s.index][len(s.tokens) - s.given] for s in owners]
+        def next_tokens(self, rows, logits):
+            # A guess can run past an output's end.
+            return [[*outputs[s.index][s.generated + ahead :], 0][0] for s, ahead in rows]
 
     return tasks._engine.run(Replay(tasks._engine.model, GREEDY, stop), blocks, ())

@@ -1,0 +1,130 @@
+"""From a model's name to the level to use: `pick`, against every level through llama-server."""
+
+import math
+import os
+import shutil
+import time
+from collections import Counter
+from statistics import NormalDist
+from unittest.mock import patch
+
+import gguf_bleu
+from benchmarks import llama_server, workloads
+from benchmarks.llama_server import GUESSING, SPLIT, UNPACKED
+from benchmarks.targets import read_lines, show
+from benchmarks.workloads import BUILD, LARGE_SMOL, NTREX
+from gguf_bleu import events
+from gguf_bleu.api import pull
+
+LEVELS = ["F16", "Q8_0", "Q4_K_M", "Q3_K_M", "Q2_K"]
+USUAL_BASELINE, TUNED_LEVEL = "F16", "Q4_K_M"
+SAMPLE = 200
+SLOTS = (16, 32)
+POWER = 0.9
+OBTAINING = ("download", "verify", "convert", "quantize")
+
+
+class Stopwatch:
+    """Seconds by what the last event said was going on."""
+
+    def __init__(self):
+        self.seconds, self._doing, self._since = Counter(), "other", time.perf_counter()
+
+    def listen(self, event):
+        now = time.perf_counter()
+        self.seconds[self._doing] += now - self._since
+        self._since = now
+        if isinstance(event, events.Stage):
+            self._doing = event.name
+        elif isinstance(event, events.Translating):
+            self._doing = "translate"
+        elif isinstance(event, events.Bounds):
+            self._doing = "other"
+
+
+def fixed_count(result):
+    """The sentences on which one one-sided test at 5% shows that answer nine times in ten."""
+    answer, normal = result.recommended_run, NormalDist()
+    comparison = result.against_baseline(answer)
+    error = (comparison.ci[1] - comparison.ci[0]) / (2 * normal.inv_cdf(0.975))
+    room = result.verdict.margin + min(comparison.delta, 0)
+    count = answer.n * ((normal.inv_cdf(0.95) + normal.inv_cdf(POWER)) * error / room) ** 2
+    return min(math.ceil(count), len(result.test_set.sources))
+
+
+def sample_task(result, model, level):
+    """The search's first sentences, with its prompt and examples."""
+    baseline, data = result.runs[0], {}
+    sides = {"source": result.test_set.sources, "reference": result.test_set.references[0]}
+    for (side, lines), code in zip(sides.items(), ("en", "de"), strict=True):
+        examples = read_lines(NTREX[side])[: baseline.shots]
+        data[side] = BUILD / f"first-look.{code}"
+        data[side].write_text("\n".join(examples + lines[:SAMPLE]), "utf-8")
+    options = {"shots": baseline.shots, "prompt": baseline.prompt, "max_tokens": None}
+    return workloads.task(f"{model}:{level}", data, SAMPLE, **options)
+
+
+def server_paces(result, model, levels):
+    """Seconds a sentence, by level. The slots are tuned on one level, and guessing on the last."""
+    binary, slots, paces = llama_server.build(BUILD), SLOTS, {}
+    for level in sorted(levels, key=lambda own: own != TUNED_LEVEL):
+        task, times = sample_task(result, model, level), {}
+        flags = [UNPACKED if "_K" in level else SPLIT]
+        flags += [f"{GUESSING} --no-repack"] if level == LEVELS[-1] else []
+        for setting in ((count, own) for count in slots for own in flags):
+            times[setting], tokens = llama_server.translate(binary, task, setting)
+            name = f"{level}, {SAMPLE} sentences, {llama_server.describe(setting)}"
+            show(name, f"{times[setting]:.0f} s, {tokens:,} tokens")
+        best = min(times, key=times.get)
+        slots, paces[level] = [best[0]], times[best] / SAMPLE
+    return paces
+
+
+def search(model):
+    watch = Stopwatch()
+    result = gguf_bleu.pick(model, **NTREX, time="10h", on_event=watch.listen)
+    watch.listen(None)
+    show("`pick`", f"{watch.seconds.total():.0f} s. {' '.join(result.verdict.lines)}")
+    show("Its seconds", ", ".join(f"{name} {n:.0f}" for name, n in watch.seconds.most_common()))
+    for run in result.runs:
+        show(
+            run.label, f"{run.n:,} sentences, {run.tokens:,} tokens, {run.tokens_per_second:.0f}/s"
+        )
+    return result, watch.seconds
+
+
+def compare(model):
+    result, seconds = search(model)
+    counts = {run.label: run.n for run in result.runs}
+    baseline, *rivals = counts
+    every = list(dict.fromkeys([*LEVELS, *rivals]))
+    began = time.perf_counter()
+    for level in every:
+        pull(f"{model}:{level}")
+    our_files = sum(seconds[stage] for stage in OBTAINING)
+    their_files = our_files + time.perf_counter() - began
+    paces = server_paces(result, model, dict.fromkeys([*every, baseline]))
+
+    count, ours = fixed_count(result), seconds.total() - our_files
+    pace = sum(paces[level] for level in every)
+    fixed = count * pace
+    of_rivals = sum(counts[level] * paces[level] for level in rivals)
+    searching = of_rivals + counts[baseline] * paces[USUAL_BASELINE]
+    with_baseline = of_rivals + counts[baseline] * paces[baseline]
+    show(f"The server, {len(every)} levels, scaled to {count:,} sentences", f"{fixed:.0f} s")
+    show("Sooner, with the files at hand", f"{fixed / ours:.1f}x")
+    shares = fixed / searching, searching / with_baseline, with_baseline / ours
+    show("Of that: search, baseline, engine", ", ".join(f"{share:.2f}x" for share in shares))
+    show("Getting the files", f"{our_files:.0f} s; for the server {their_files:.0f} s")
+    show("Sooner, from the name", f"{(fixed + their_files) / seconds.total():.1f}x")
+    hindsight = result.recommended_run.n * pace + their_files
+    show("The same, if its design stopped where `pick` did", f"{hindsight / seconds.total():.1f}x")
+
+
+def main(model=LARGE_SMOL):
+    folder = BUILD / "verdict"
+    shutil.rmtree(folder, ignore_errors=True)
+    with patch.dict(
+        os.environ, GGUF_BLEU_HOME=str(folder), GGUF_BLEU_MODELS=str(folder / "models")
+    ):
+        compare(model)

@@ -59,6 +59,10 @@ class Sequence:
         self.given = len(self.tokens)
 
     @property
+    def unread(self) -> int:
+        return len(self.tokens) - self.cached
+
+    @property
     def claim(self) -> int:
         """The cells to keep for it: what it will probably need, and at least what it has."""
         return max(len(self.tokens), self.given + self.request.expected)
@@ -99,7 +103,7 @@ class Scheduler(Generic[S]):
         """
         for sequence in [s for s in self.running if s.done]:
             self._release(sequence)
-        for sequence in [s for s in self.running if s.cached >= len(s.tokens)]:
+        for sequence in [s for s in self.running if s.unread <= 0]:
             self._forget_wrong_guess(sequence)
         if not (self.waiting or self.running):
             self.is_reading = False
@@ -160,30 +164,32 @@ class Scheduler(Generic[S]):
         self.context.encode(entries)
         self.encoded = len(entries)
 
-    def _choose(self) -> tuple[list[S], bool]:
-        """The sequences of the next pass, and whether it takes their guesses."""
-        stepping = [s for s in self.running if len(s.tokens) - s.cached == 1]
-        reading = [s for s in self.running if len(s.tokens) - s.cached > 1]
-        can_guess = self.context.model.can_forget
+    def _room_to_guess(self, chosen: list[S]) -> int:
+        """How many guessed tokens a pass of those sequences can take."""
+        if not (self.context.model.can_forget and any(s.guess for s in chosen)):
+            return 0
+        free_cells = self.room - sum([len(s.tokens) for s in self.running])
+        unread = sum([s.unread for s in chosen])
+        return max(0, min(free_cells, self.plan.batch - unread, MAX_OUTPUTS - len(chosen)))
+
+    def _choose(self) -> tuple[list[S], int]:
+        """The sequences of the next pass, and the most guessed tokens that it takes."""
+        stepping = [s for s in self.running if s.unread == 1]
+        reading = [s for s in self.running if s.unread > 1]
         # A pass of one token a sequence attends per sequence, and a mixed one over everybody's
         # cells. On a CPU, mixing takes 1.7 times as long.
         if self.plan.mixes:
-            return stepping + reading, can_guess
+            return stepping + reading, self._room_to_guess(self.running)
         if reading:
-            return reading, False
+            return reading, 0
         guessing = [s for s in stepping if s.guess]
-        if can_guess and sum([len(s.guess) for s in guessing]) >= len(stepping):
-            return guessing, True
-        return stepping, False
+        guessed = min(self._room_to_guess(guessing), sum([len(s.guess) for s in guessing]))
+        # The others wait, so it must be worth one of their passes.
+        return (guessing, guessed) if guessed >= len(stepping) else (stepping, 0)
 
     def _decode(self) -> tuple[list[S], Logits]:
-        chosen, takes_guesses = self._choose()
-        unread = sum([len(s.tokens) - s.cached for s in chosen])
-        self.is_reading = unread > 4 * len(chosen)
-        spare = 0
-        if takes_guesses:
-            free_cells = self.room - sum([len(s.tokens) for s in self.running])
-            spare = max(0, min(free_cells, self.plan.batch - unread, MAX_OUTPUTS - len(chosen)))
+        chosen, spare = self._choose()
+        self.is_reading = sum([s.unread for s in chosen]) > 4 * len(chosen)
         start = len(self.prefix)
         entries: list[BatchToken] = []
         owners: list[S] = []

@@ -105,3 +105,13 @@ def replay(send, blocks, outputs, stop):
             return [[*outputs[s.index][s.generated + ahead :], 0][0] for s, ahead in rows]
 
     return tasks._engine.run(Replay(tasks._engine.model, GREEDY, stop), blocks, ())
+
+
+def always_guess(send, tokens):
+    from gguf_bleu.engine.repetition import Repetition
+
+    Repetition.guess = lambda self, most: tokens[:most]
+
+
+def forbid_guesses(send):
+    always_guess(send, [])

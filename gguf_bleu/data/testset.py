@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Literal, NamedTuple, Self
 
 from gguf_bleu import storage
@@ -85,17 +87,15 @@ class TestSet:
     def part(self, shots: int, limit: int | None = None, shown: Iterable[str] = ()) -> Self:
         """The pairs to score, when its first pairs and the sources `shown` are examples."""
         lines = with_gaps(self.sources, self.gaps)
-        pair_at = {
-            line: n for n, line in enumerate(n for n in range(len(lines)) if n not in self.gaps)
-        }
-        texts = [text if n in pair_at else None for n, text in enumerate(lines)]
+        texts = [None if n in self.gaps else text for n, text in enumerate(lines)]
         covered, scored = scored_lines(texts, shots, limit, shown)
-        unscored = set(covered) - set(scored)
+        unscored = list(filterfalse(set(scored).__contains__, covered))
+        gaps = sorted(self.gaps)
         notes = self.notes
-        if repeats := len(unscored - set(self.gaps)):
+        if repeats := sum(n not in self.gaps for n in unscored):
             notes += (f"Left out for repeating an example: {counted(repeats, 'pair')}.",)
         return replace(
-            self.select([pair_at[n] for n in scored]),
+            self.select([n - bisect_left(gaps, n) for n in scored]),
             first=shots,
             gaps={n - covered.start: self.gaps.get(n, "") for n in unscored},
             notes=(*notes, *limit_notes(self.name, limit, len(scored))),

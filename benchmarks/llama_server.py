@@ -82,7 +82,8 @@ def translate(binary, task, setting):
     arguments += ["-ngl", sum(task.setup.plan.layers.values())]
 
     def complete(prompt, limit):
-        body = {"prompt": prompt, "n_predict": limit, "stop": ["\n"], "cache_prompt": True}
+        ending = {"ignore_eos": True} if task.outputs else {"stop": ["\n"]}
+        body = {"prompt": prompt, "n_predict": limit, "cache_prompt": True} | ending
         greedy = {"temperature": 0, "top_k": 1, "samplers": ["top_k"]}
         return _ask(f"{url}/completion", body | greedy)["tokens_predicted"]
 

@@ -8,8 +8,11 @@ import time
 from dataclasses import replace
 from unittest.mock import patch
 
+from gguf_bleu import prompts
+from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.settings.declaration import flag
+from tests.support import engine
 
 
 def timed(arguments, **options):
@@ -30,7 +33,17 @@ def evaluation(task, *more):
     return seconds, json.loads(out)["runs"][0]
 
 
+def _replayed(task):
+    began = time.perf_counter()
+    with Worker() as worker:
+        worker.call(tasks.load, task.setup)
+        *_, last = worker.stream(engine.replay, task.blocks, task.outputs, prompts.STOP)
+    return time.perf_counter() - began, last.usage.tokens
+
+
 def ours(task):
+    if task.outputs:
+        return _replayed(task)
     seconds, run = evaluation(task, "--fresh")
     return seconds, run["tokens"]
 

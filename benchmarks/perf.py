@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 from statistics import median
 
-from benchmarks import llama_server, peers, sizes, targets, verdict, workloads
+from benchmarks import features, llama_server, nodes, peers, sizes, targets, verdict, workloads
 from benchmarks.llama_server import GUESSING, PLAIN, SPLIT, UNIFIED, UNPACKED
 from benchmarks.workloads import LARGE_SMOL, NTREX, SMOL, T5, WMT24
 
@@ -19,12 +19,12 @@ PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 # Each has its task, the server settings to try, and its other sides.
 WORKLOADS = {
     "smol-q4": ({"name": f"{SMOL}:Q4_0"}, MANY, {"loop", "ceiling", "transformers"}),
-    "7b-4-layers": ({"name": 4, "max_tokens": 30}, K_QUANT, {"loop", "ceiling"}),
+    "7b-4-layers": ({"name": 4, "outputs": "llama2-7b.de"}, K_QUANT, {"ceiling"}),
     "smol-q8": ({"name": f"{SMOL}:Q8_0"}, FEW, set()),
     "smol-f16": ({"name": SMOL}, FEW, set()),
     "smol-q4-995": ({"name": f"{SMOL}:Q4_0", "limit": 995}, FEW, set()),
     "smol-q4-wmt24": ({"name": f"{SMOL}:Q4_0", **PARAGRAPHS}, FEW, set()),
-    "smol-q4-0-shot": ({"name": f"{SMOL}:Q4_0", "shots": 0}, WIDE, set()),
+    "smol-q4-chat": ({"name": f"{SMOL}:Q4_0", "shots": 0, "prompt": "chat"}, WIDE, set()),
     "smol-q4-10-shot": ({"name": f"{SMOL}:Q4_0", "shots": 10}, FEW, set()),
     "smol-1.7b-q4": ({"name": f"{LARGE_SMOL}:Q4_K_M", "data": NTREX}, K_QUANT, set()),
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
@@ -36,7 +36,13 @@ GPU_WORKLOADS = {
     "gpu-70b": ({"name": 80, "limit": 500, "max_tokens": 30}, [], set()),
 }
 
-FIGURES = {"verdict": verdict.main, "targets": targets.main, "sizes": sizes.main}
+FIGURES = {
+    "verdict": verdict.main,
+    "targets": targets.main,
+    "sizes": sizes.main,
+    "features": features.main,
+    "nodes": nodes.main,
+}
 
 
 def one_at_a_time(task):
@@ -44,14 +50,14 @@ def one_at_a_time(task):
     return seconds, run["tokens"]
 
 
-def measure(name, rounds, torch_python):
+def measure(name, rounds, torch_python, most_settings):
     """The first round tries every server setting, and later ones the best."""
     arguments, settings, others = (WORKLOADS | GPU_WORKLOADS)[name]
     task, found = workloads.task(**arguments), defaultdict(list)
     binary = llama_server.build(workloads.BUILD) if settings else None
     servers = {
         llama_server.describe(s): partial(llama_server.translate, binary, setting=s)
-        for s in settings
+        for s in settings[:most_settings]
     }
     optional = {
         "ceiling": lambda task: peers.ceiling(task, found["gguf-bleu"][-1][1]),
@@ -83,6 +89,9 @@ def main():
     parser.add_argument("names", nargs="*", help=known)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--transformers", metavar="PYTHON", help="an interpreter that has it")
+    parser.add_argument(
+        "--settings", type=int, metavar="N", help="try only the first of the server's"
+    )
     options = parser.parse_args()
     workloads.isolate()
     print(
@@ -92,7 +101,7 @@ def main():
         if name in FIGURES:
             FIGURES[name]()
         else:
-            measure(name, options.rounds, options.transformers)
+            measure(name, options.rounds, options.transformers, options.settings)
 
 
 if __name__ == "__main__":

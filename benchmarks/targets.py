@@ -19,7 +19,7 @@ from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.engine.presets import PRESETS
-from gguf_bleu.engine.work import LARGE_BLOCK, Lengths, Part, Setup
+from gguf_bleu.engine.work import LARGE_BLOCK, Lengths, Setup
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.schema import End, Translation
 from gguf_bleu.weights import catalogue
@@ -76,9 +76,8 @@ def engine():
     lengths = replace(Lengths.of(blocks[0], encoder=False), count=995)
     plan = placement.best_plan(shape, machine, lengths, PlacementOptions()).plan
     plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cache_per_token) // 256 * 256)
-    lines = [(Part(f"{line}\n"),) for line in read_lines(DATA / "llama2-outputs/llama2-70b.de")]
+    outputs = workloads.tokenized(tiny, "llama2-70b.de")
     with Worker() as worker:
-        outputs = [tokens[1:] for tokens in worker.call(tasks.tokenize, tiny, lines)]
         worker.call(tasks.load, Setup(tiny, plan))
         *_, last = worker.stream(helpers.replay, blocks, outputs, prompts.STOP)
     tokens, passes = last.usage.tokens, last.usage.passes

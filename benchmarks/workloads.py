@@ -7,7 +7,9 @@ from pathlib import Path
 
 from gguf_bleu import events, prompts
 from gguf_bleu.api import pull
-from gguf_bleu.engine.work import Block, Setup
+from gguf_bleu.engine import tasks
+from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.work import Block, Part, Setup
 from gguf_bleu.experiment.blocks import spans
 from gguf_bleu.experiment.design import design
 from gguf_bleu.experiment.job import Job
@@ -59,6 +61,8 @@ class Task:
     options: dict
     """The command's options."""
     texts: list[str]
+    outputs: list[list[int]] | None = None
+    """Tokens that a model with random weights is made to give."""
 
     @property
     def threads(self):
@@ -72,10 +76,20 @@ class Task:
 
     @property
     def limits(self):
+        if self.outputs:
+            return list(map(len, self.outputs))
         return [request.limit for block in self.blocks for request in block.requests.values()]
 
 
-def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None, **more):
+def tokenized(model, outputs):
+    """The article's translations in that file, each with its line's end."""
+    lines = (DATA / "llama2-outputs" / outputs).read_text("utf-8").removesuffix("\n").split("\n")
+    with Worker() as worker:
+        found = worker.call(tasks.tokenize, model, [(Part(f"{line}\n"),) for line in lines])
+    return [tokens[1:] for tokens in found]
+
+
+def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None, outputs=None, **more):
     path = model_file(name)
     options = data | {"limit": limit, "shots": shots, "preset": "greedy"} | more
     options |= {"max_tokens": max_tokens} if max_tokens else {}
@@ -86,4 +100,5 @@ def task(name, data=MLQE, limit=200, shots=5, max_tokens=100, block=None, **more
         plan = runner.sized.plan
         blocks = list(map(runner.blocks.to_translate, spans(cell.count, block or plan.block)))
     texts = ["".join(p.text for p in prompts.fill(job.layout, s)) for s in cell.test_set.sources]
-    return Task(Setup(path, plan), blocks, options, texts)
+    forced = outputs and [tokens[:max_tokens] for tokens in tokenized(path, outputs)[:limit]]
+    return Task(Setup(path, plan), blocks, options, texts, forced)

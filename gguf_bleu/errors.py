@@ -41,6 +41,10 @@ class AllocationError(RunError):
         )
 
 
+class BusyError(RunError):
+    """Another command holds the lock."""
+
+
 class TooLargeError(InputError):
     """No plan fits the model into this machine."""
 

@@ -15,7 +15,9 @@ class Cell:
 
 @dataclass(frozen=True)
 class Stage:
-    """One of: data, download, verify, join, convert, quantize, check, load, likelihood, measure, score."""
+    """One of: data, wait, download, copy, verify, join, convert, quantize, check, load, likelihood,
+    measure, score.
+    """
 
     name: str
     subject: str
@@ -34,6 +36,18 @@ class Translating:
     """Set while the model reads prompts, and so generates next to nothing."""
     expected_seconds: float | None = None
     """The forecast from before the first pass."""
+
+
+@dataclass(frozen=True)
+class OnNode:
+    """On a cluster, where cells run side by side, this takes the place of the three above."""
+
+    cell: Cell
+    node: str
+    event: Stage | Translating | None
+    """None when the cell leaves its node."""
+    finished: int
+    """How many of `cell.count` are done."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +81,7 @@ class Log:
     text: str
 
 
-Event = Cell | Stage | Translating | Bounds | Note | Log
+Event = Cell | Stage | Translating | OnNode | Bounds | Note | Log
 Listener = Callable[[Event], None]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-from gguf_bleu.errors import RunError
+from gguf_bleu.errors import BusyError
 from gguf_bleu.events import Listener, Note, Stage, ignore
 from gguf_bleu.paths import PathLike
 from gguf_bleu.version import __version__
@@ -109,7 +109,7 @@ def locked(path: Path, emit: Listener = ignore, wait: bool = True) -> Iterator[N
         lock.acquire(blocking=False)
     except Timeout:
         if not wait:
-            raise RunError(
+            raise BusyError(
                 f"Another gguf-bleu is working on {path.name}.\nStop it first."
             ) from None
         emit(Note(f"Waiting for another gguf-bleu that is working on {path.name}."))
@@ -162,5 +162,5 @@ def write(path: Path, content: bytes) -> None:
 def sweep(folder: Path) -> None:
     """Delete the drafts of commands that were killed before they could."""
     for draft in folder.glob(f".*{_UNFINISHED}"):
-        with suppress(RunError, OSError), locked(folder / draft.stem[1:], wait=False):
+        with suppress(BusyError, OSError), locked(folder / draft.stem[1:], wait=False):
             draft.unlink()

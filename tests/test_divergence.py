@@ -38,7 +38,7 @@ def test_the_estimate_holds_for_flat_and_for_peaked_distributions(seed, spread, 
 
 @pytest.mark.parametrize("tokens", [1, 60, 300, 1500])
 def test_a_sentence_takes_under_50_kb_whatever_the_vocabulary(tokens):
-    sketches = Sketches("run")
+    sketches = Sketches.of("run")
     sketches.save(0, Sketch.blank([7] * tokens, 262_144))
     assert exact_kl.stored_bytes() < 50_000 and sketches.load(0).suits([7] * tokens, 262_144)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gguf_bleu import evaluate, forecast
-from gguf_bleu.cli import progress
+from gguf_bleu.cli.activity import Activity
 from gguf_bleu.events import Note, Translating
 from gguf_bleu.text import roughly
 from tests.support import commands
@@ -44,7 +44,7 @@ def test_reading_prompts_is_shown_as_that_and_not_as_slow_generation(tiny):
     evaluate(tiny, parallel=60, on_event=(events := []).append, **OPTIONS)
     steps = [event for event in events if isinstance(event, Translating)]
     assert steps[0].prompts_read == 0 and steps[-1].prompts_read is None
-    state = progress._State()
+    state = Activity()
     state.take(Translating(0, 200, 0.0, 0, None, (), prompts_read=0, expected_seconds=1200))
     assert (state.title, state.outlook) == ("Read prompts 0/200", "0%, roughly 20 minutes left")
     state.take(steps[-1])

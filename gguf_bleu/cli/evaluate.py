@@ -1,5 +1,7 @@
 """`gguf-bleu eval`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ def evaluate(
     from gguf_bleu.cli import presenting, progress
 
     present = presenting.presenter(report, as_json, check, given["output"])
-    with progress.display() as listener:
+    # Ray tells of a lost node on standard output, which is for the result alone.
+    with progress.display() as listener, redirect_stdout(sys.stderr):
         result = gguf_bleu.evaluate(models, on_event=listener, also_writes=report or (), **given)
     present(result)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from gguf_bleu.engine import builds, tasks
-from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.errors import AllocationError, RunError
 from gguf_bleu.events import Event, Listener, ignore
 
@@ -83,8 +83,9 @@ class Worker:
         while (item := self._reply()) is not None:
             yield cast(R, item)
 
-    def machine(self) -> Machine:
-        return Machine.measure(self.call(tasks.devices))
+    def machine(self, share: Share | None = None) -> Machine:
+        whole = Machine.measure(self.call(tasks.devices))
+        return share.of(whole) if share else whole
 
     def _request(self, task: object, arguments: object, keywords: object) -> None:
         assert self._process.stdin

@@ -7,6 +7,8 @@ first two, and estimated without bias on the third.
 
 import io
 import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,11 +99,15 @@ class Sketch(NamedTuple):
         return max(0.0, exact + float(np.exp(p_rest)) * sampled)
 
 
+@dataclass(frozen=True)
 class Sketches:
     """Those of one run. They are a cache, which that run's model can fill again."""
 
-    def __init__(self, run_id: str) -> None:
-        self.folder = storage.home() / "cache" / "distributions" / run_id
+    folder: Path
+
+    @classmethod
+    def of(cls, run_id: str) -> "Sketches":
+        return cls(storage.home() / "cache" / "distributions" / run_id)
 
     def _path(self, sentence: int) -> Path:
         return self.folder / f"{sentence}.npz"
@@ -113,6 +119,14 @@ class Sketches:
         content = io.BytesIO()
         np.savez(content, *sketch)
         storage.write(self._path(sentence), content.getvalue())
+
+    def packed(self, sentences: Iterable[int]) -> dict[int, bytes]:
+        """Those that it has, for another machine."""
+        return {n: self._path(n).read_bytes() for n in sentences if self._path(n).exists()}
+
+    def unpack(self, packed: Mapping[int, bytes]) -> None:
+        for sentence, content in packed.items():
+            storage.write(self._path(sentence), content)
 
     def load(self, sentence: int) -> Sketch | None:
         if not self._path(sentence).exists():

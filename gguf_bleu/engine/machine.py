@@ -3,7 +3,7 @@
 import math
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +50,22 @@ class Machine:
         cap = _memory_cap()
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         return cls(devices, int(min(free, cap)), int(min(capacity, cap)), max(1, int(cores)), x86)
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one of several cells on a machine has been given of it."""
+
+    processors: int
+    """Logical ones, as schedulers count them."""
+    memory: int
+
+    def of(self, machine: Machine) -> Machine:
+        import psutil
+
+        for_each_core = psutil.cpu_count() // (psutil.cpu_count(logical=False) or math.inf) or 1
+        cores = min(machine.cores, max(1, int(self.processors // for_each_core)))
+        return replace(machine, cores=cores, free=min(machine.free, self.memory))
 
 
 def _memory_cap() -> float:

@@ -12,7 +12,7 @@ from gguf_bleu.text import counted, size
 
 Simulate = Callable[[Plan], Footprint]
 _DEVICE_RESERVE = 600_000_000  # for the driver's own pools
-_HOST_SHARE = 0.9
+HOST_SHARE = 0.9
 _FRUGAL_PARALLEL = 16
 _STEP_DOWN = 0.85
 
@@ -22,7 +22,7 @@ def room(device: Device) -> int:
 
 
 def _spare(machine: Machine) -> Machine:
-    return replace(machine, free=int(machine.free * _HOST_SHARE))
+    return replace(machine, free=int(machine.free * HOST_SHARE))
 
 
 def fits(totals: Mapping[str, int], machine: Machine) -> bool:

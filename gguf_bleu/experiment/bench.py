@@ -15,6 +15,7 @@ from gguf_bleu.results.labels import pair_label
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import Look
+from gguf_bleu.runs.shelf import OwnShelf
 from gguf_bleu.weights import supply
 from gguf_bleu.weights.prefetch import Prefetch
 from gguf_bleu.weights.sources import Source
@@ -34,6 +35,7 @@ class Bench:
         self.latest: str | None = None
         """The level that was last asked for more."""
         self._loader, self.prefetch = Loader(), Prefetch()
+        self._shelf = OwnShelf(tells_of_resuming=False)  # every look but the first does
         self._has_worked = False
 
     def __enter__(self) -> Self:
@@ -41,7 +43,7 @@ class Bench:
 
     def __exit__(self, *exception: object) -> None:
         self._loader.unload()
-        self.prefetch.__exit__()
+        self.prefetch.abandon()
         self.scorings[0].deciding.release()
 
     def make_room_to_score(self) -> None:
@@ -77,12 +79,12 @@ class Bench:
     def mark(self, level: str, look: Look) -> None:
         self._loader.unload()
         for job in self.jobs[level]:
-            with Recorder(job, self._loader) as recorder:
+            with Recorder(job, self._loader, self._shelf) as recorder:
                 recorder.mark(look)
 
     def _translate(self, level: str, pair: int, count: int) -> Run:
         jobs, scoring = self.jobs[level], self.scorings[pair]
-        with Recorder(jobs[pair], self._loader) as recorder:
+        with Recorder(jobs[pair], self._loader, self._shelf) as recorder:
             if not (run := recorder.run).has_first(count):
                 # Work that cannot be finished would be kept, but would not change this answer.
                 seconds = _seconds_to(run, count) * (len(jobs) - pair)

@@ -6,16 +6,16 @@ from typing import Any
 
 from gguf_bleu.engine import builds
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.machine import Machine, device_settings
+from gguf_bleu.engine.machine import Machine, Share, device_settings
 from gguf_bleu.engine.processor import processor_name
 from gguf_bleu.version import __version__
 
 _ENGINE = 3  # raise it with any change that can alter the translations of a recipe and a plan
 
 
-def this_machine() -> Machine:
+def this_machine(share: Share | None = None) -> Machine:
     with Worker() as worker:
-        return worker.machine()
+        return worker.machine(share)
 
 
 def fingerprint() -> dict[str, Any]:
@@ -27,6 +27,11 @@ def fingerprint() -> dict[str, Any]:
         "processor": processor_name(),
         "devices": device_settings(),
     }
+
+
+def release() -> str:
+    """Machines that work on one run must have the same."""
+    return f"gguf-bleu {__version__} with engine {_ENGINE}"
 
 
 def versions() -> dict[str, str]:

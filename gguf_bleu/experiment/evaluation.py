@@ -1,12 +1,15 @@
 """`eval`: every cell on every sentence."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 from gguf_bleu.errors import TooLargeError
+from gguf_bleu.experiment import cluster
 from gguf_bleu.experiment.design import designs
-from gguf_bleu.experiment.grid import Grid
+from gguf_bleu.experiment.grid import Executor, Grid
+from gguf_bleu.experiment.in_turn import InTurn
 from gguf_bleu.results import of_runs, repeating
 from gguf_bleu.results.export import checked_export
 from gguf_bleu.results.labels import pair_label
@@ -29,6 +32,10 @@ def _with_baseline_named(result: Result, grid: Grid, finished: Collection[int]) 
     return replace(result, verdict=replace(result.verdict, lines=[first, *result.verdict.lines]))
 
 
+def _executor(grid: Grid) -> AbstractContextManager[Executor]:
+    return nullcontext(InTurn(grid)) if grid.settings.ray is None else cluster.executor(grid)
+
+
 def run(settings: EvalSettings) -> Result:
     asked = designs(settings, repeating.work_words("eval", [], settings))
     sentences = [Sentences.of(own.test_set) for own in asked]
@@ -38,13 +45,14 @@ def run(settings: EvalSettings) -> Result:
     grid = Grid([own.cells(sources) for own in asked], settings)
     inputs = [path for own in asked for path in own.inputs_with(sources)]
     export = checked_export(settings, grid.labels, inputs)
-    grid.check()
-    if settings.dry_run:
-        notes = [note for own in asked for note in own.test_set.notes]
-        return Result(sentences[0], notes=notes, previews=grid.previews(), failures=grid.failures)
-
-    scorings[0].deciding.prepare()
-    entrants = grid.run(scorings)
+    with _executor(grid) as executor:
+        executor.check()
+        if settings.dry_run:
+            notes = [note for own in asked for note in own.test_set.notes]
+            previews = executor.previews()
+            return Result(sentences[0], notes=notes, previews=previews, failures=grid.failures)
+        scorings[0].deciding.prepare()
+        entrants = grid.by_entrant(executor.run(scorings))
     if export:
         translations = {
             pair_label(grid.entrants[n], run.test_set, len(runs)): (run.test_set, run.translations)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -31,6 +31,8 @@ class Job:
     adapter: Path | None
     emit: Listener
     verbose: bool = False
+    begun_with: dict[str, Any] | None = None
+    """The engine in the spec of a run that goes on here, after another node began it."""
 
     @classmethod
     def obtain(cls, cell: Cell, emit: Listener, verbose: bool = False) -> Self:
@@ -138,7 +140,7 @@ class Job:
             max_tokens=recipe.max_tokens,
             kv_cache=placement.pop("kv_cache"),
             placement=placement,
-            engine=environment.fingerprint() | {"answers": answers},
+            engine=self.begun_with or environment.fingerprint() | {"answers": answers},
         )
 
     @cached_property

@@ -4,7 +4,7 @@ from typing import Self
 
 from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.engine.work import Setup
 from gguf_bleu.events import Stage
 from gguf_bleu.experiment.job import Job
@@ -13,7 +13,8 @@ from gguf_bleu.experiment.job import Job
 class Loader:
     """It holds one model at most, and starts no process until one is needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: Share | None = None) -> None:
+        self._share = share
         self.setup: Setup | None = None
         self._worker: Worker | None = None
         self._machine: Machine | None = None
@@ -39,7 +40,7 @@ class Loader:
     def machine(self, job: Job) -> Machine:
         """As it is without the loaded model."""
         worker = self.worker(job)
-        self._machine = self._machine or worker.machine()
+        self._machine = self._machine or worker.machine(self._share)
         return self._machine
 
     def load(self, job: Job, setup: Setup) -> None:

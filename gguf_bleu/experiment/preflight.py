@@ -7,7 +7,7 @@ from functools import cached_property
 from gguf_bleu import prompts, storage
 from gguf_bleu.engine import builds, driver_check, placement, tasks
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS
 from gguf_bleu.errors import AllocationError
@@ -23,12 +23,12 @@ from gguf_bleu.weights import catalogue
 
 
 class Preflight:
-    def __init__(self, settings: ExperimentSettings) -> None:
-        self.settings, self.emit = settings, settings.on_event
+    def __init__(self, settings: ExperimentSettings, share: Share | None = None) -> None:
+        self.settings, self.emit, self._share = settings, settings.on_event, share
 
     @cached_property
     def machine(self) -> Machine:
-        return environment.this_machine()
+        return environment.this_machine(self._share)
 
     @property
     def runs_bf16_faster(self) -> bool:
@@ -67,12 +67,17 @@ class Preflight:
     def preview(self, cell: Cell, label: str) -> Preview:
         if (job := self.ready(cell)) and job.has_file:
             with Loader() as loader:
-                layout, planned = job.layout, Runner(job, loader).preview().describe()
+                planned = Runner(job, loader).preview().describe()
+        else:
+            planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
+        return Preview(label, self.first_prompt(cell), planned)
+
+    def first_prompt(self, cell: Cell) -> str | None:
+        if (job := self.ready(cell)) and job.has_file:
+            layout = job.layout
         else:
             # Only its file tells how an unknown model is prompted.
             needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")
             is_known = cell.source.name in catalogue.MODELS or not needs_file
             layout = cell.layout(prompts.PromptFormat()) if is_known else ()
-            planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
-        prompt = "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0]))
-        return Preview(label, prompt or None, planned)
+        return "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0])) or None

@@ -2,33 +2,31 @@
 
 from collections.abc import Iterable, Set
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from msgspec import structs
 
-from gguf_bleu import storage
 from gguf_bleu.engine.work import Usage
-from gguf_bleu.events import Note, Stage, Translating
+from gguf_bleu.events import Stage, Translating
 from gguf_bleu.experiment.job import Job
 from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.runner import Baseline, Runner
-from gguf_bleu.runs import series, store
-from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import Look, Record, SentenceLikelihood, Translation
+from gguf_bleu.runs.schema import Look, Translation
+from gguf_bleu.runs.shelf import OpenRun, Shelf
 from gguf_bleu.scoring.metrics import Array
 from gguf_bleu.scoring.sacre import SacreMetric
 
 
 class _RunningScore:
-    def __init__(self, metric: SacreMetric, references: list[list[str]]) -> None:
+    def __init__(self, metric: SacreMetric | None, references: list[list[str]]) -> None:
         self.metric, self.references = metric, references
         self.sums: Array | None = None
 
     def add(self, rows: Iterable[Translation]) -> None:
+        if not self.metric:
+            return
         for row in rows:
             own = [column[row.n] for column in self.references]
             statistics = np.array([self.metric.sentence(row.translation, own)])
@@ -36,21 +34,17 @@ class _RunningScore:
 
     @property
     def score(self) -> float | None:
-        return None if self.sums is None else self.metric.score(self.sums)
-
-
-def _is_repeat(record: Record, run: Run) -> bool:
-    return isinstance(record, SentenceLikelihood) and record.n in run.likelihoods
+        return self.metric.score(self.sums) if self.metric and self.sums is not None else None
 
 
 class Recorder:
     """It takes the run's lock, and starts a runner, only once there is work to do."""
 
-    def __init__(self, job: Job, loader: Loader, fresh: bool = False) -> None:
+    def __init__(self, job: Job, loader: Loader, shelf: Shelf, fresh: bool = False) -> None:
         self.job, self.emit, self.loader, self.fresh = job, job.emit, loader, fresh
-        self._finished = None if fresh else store.finished(job.run_id)
+        self._shelf = shelf
+        self._finished = None if fresh else shelf.finished(job.run_id)
         self._held = ExitStack()
-        self._is_resumed = False
 
     def __enter__(self) -> Self:
         return self
@@ -64,16 +58,13 @@ class Recorder:
     def run(self) -> Run:
         """Under the names that the job gives it."""
         run = self._finished or self._journal.run
-        head = structs.replace(run.head, info=self.job.info, command=self.job.cell.command)
-        return replace(run, head=head, test_set=self.job.cell.test_set)
+        return run.named(self.job.info, self.job.cell.command, self.job.cell.test_set)
 
-    def translate(self, bleu: SacreMetric, count: int | None = None) -> None:
-        """The whole run, or at least its first `count` sentences."""
+    def translate(self, bleu: SacreMetric | None, count: int | None = None) -> None:
+        """The whole run, or at least its first `count` sentences. `bleu` is for a score so far."""
         if self._finished:
             return
         journal, run = self._journal, self._journal.run
-        if count is None and self._is_resumed:
-            self.emit(Note(f"Resuming run {run.id}: {len(run.rows):,} of {run.count:,} are done."))
         if not run.has_first(count := count or run.count):
             self._translate(count, _RunningScore(bleu, run.test_set.references))
         if not run.unknown_letters:
@@ -87,36 +78,23 @@ class Recorder:
             self._finished = None
             self._journal.add([look])
 
-    def unmeasured(self, baseline: Baseline | None) -> set[int]:
-        run = self.run
-        if baseline and baseline.series != run.series:
-            return set(range(run.count)) - run.divergences.get(baseline.series, {}).keys()
-        return set(range(run.count)) - run.likelihoods.keys()
-
     def measure(self, baseline: Baseline | None, also: Set[int] = frozenset()) -> None:
         """`also` are sentences to measure again, as a baseline whose sketches are gone."""
-        if not (self.unmeasured(baseline) or also):
+        unmeasured = self.run.unmeasured(baseline.series if baseline else None) | also
+        if not unmeasured:
             return
         self._finished = None
         journal, label = self._journal, self.job.cell.source.label
         run = journal.run
-        done = set(range(run.count)) - self.unmeasured(baseline) - also
+        done = set(range(run.count)) - unmeasured
         for update in self._runner.measure(run.count, done, baseline):
-            journal.add([own for own in update.records if not _is_repeat(own, run)])
+            journal.add(update.records)
             if update.progress:
                 self.emit(Stage("likelihood", label, update.progress.fraction))
 
     @cached_property
-    def _journal(self) -> Journal:
-        """Another command may have worked on the run while this one waited for it."""
-        self._held.enter_context(storage.locked(store.path(self.job.run_id), self.emit))
-        journal = Journal.open(self.job.new_run(self.fresh))
-        run = journal.run
-        self._is_resumed = bool(run.rows) and not run.is_finished
-        if not (run.rows or self.fresh) and (inherited := series.inheritance(run)):
-            journal.add(inherited)
-            self.emit(Note(f"{len(run.rows):,} of {run.count:,} are taken from a stored run."))
-        return journal
+    def _journal(self) -> OpenRun:
+        return self._held.enter_context(self._shelf.opened(self.job.new_run(self.fresh), self.emit))
 
     @cached_property
     def _runner(self) -> Runner:

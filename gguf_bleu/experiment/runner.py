@@ -21,13 +21,14 @@ from gguf_bleu.experiment.blocks import Blocks, spans
 from gguf_bleu.experiment.job import Job
 from gguf_bleu.experiment.loader import Loader
 from gguf_bleu.experiment.placer import Placer
-from gguf_bleu.runs.run import series_of
+from gguf_bleu.runs.run import Run, series_of
 from gguf_bleu.runs.schema import (
     Placement,
     Record,
     SentenceDivergence,
     SentenceLikelihood,
     Translation,
+    devices,
 )
 from gguf_bleu.text import roughly
 
@@ -50,8 +51,8 @@ class Baseline:
     sketches: Sketches
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        return cls(series_of(job.spec), Sketches(job.run_id))
+    def of(cls, run: Run) -> Self:
+        return cls(run.series, Sketches.of(run.id))
 
 
 class Runner:
@@ -186,13 +187,13 @@ class Runner:
 
     def _new_placements(self, after: int) -> list[Placement]:
         sized, last = self.sized, self._placement
-        if last and (last.plan, last.backend) == (sized.plan, sized.backend):
+        hardware = environment.hardware(sized.machine)
+        if last and (last.plan, last.devices) == (sized.plan, devices(sized.backend, hardware)):
             return []
         is_same_plan = last and last.plan == sized.plan
         reason = "the devices are different" if is_same_plan else self._placer.reason
         if after:
             self.emit(Note(f"The plan changes, as {reason}. The run records this."))
-        hardware = environment.hardware(sized.machine)
         self._placement = Placement(sized.plan, sized.backend, hardware, after, reason)
         return [self._placement]
 

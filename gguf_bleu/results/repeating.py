@@ -9,7 +9,7 @@ from gguf_bleu.settings import ScoringSettings
 from gguf_bleu.settings.declaration import Settings
 
 _SCORING = {name for name, _, _ in ScoringSettings.options()}
-_INCIDENTAL = {"output", "dry_run", "verbose", "fresh", "discard", "models_dir"}
+_INCIDENTAL = {"output", "dry_run", "verbose", "fresh", "discard", "models_dir", "ray"}
 
 
 def _all_private(words: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from gguf_bleu import storage
 from gguf_bleu.errors import InputError, RunError
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import End, Record
+from gguf_bleu.runs.schema import End, Record, SentenceLikelihood
 
 
 def _began_fresh(file: Path) -> bool:
@@ -19,6 +19,10 @@ def _began_fresh(file: Path) -> bool:
         return codec.read(file).head.fresh
     except InputError:
         return False
+
+
+def _is_repeat(record: Record, run: Run) -> bool:
+    return isinstance(record, SentenceLikelihood) and record.n in run.likelihoods
 
 
 class Journal:
@@ -67,9 +71,11 @@ class Journal:
             ) from None
 
     def add(self, records: Sequence[Record]) -> None:
-        if records:
-            self._append(b"".join(map(codec.line, records)))
-        for record in records:
+        """A sentence that is measured again keeps its first likelihood."""
+        new = [own for own in records if not _is_repeat(own, self.run)]
+        if new:
+            self._append(b"".join(map(codec.line, new)))
+        for record in new:
             self.run.apply(record)
 
     def finish(self) -> None:

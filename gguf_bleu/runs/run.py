@@ -85,6 +85,17 @@ class Run:
             return self.look.sentences
         return self.count if self.is_finished else 0
 
+    def unmeasured(self, baseline: str | None) -> set[int]:
+        """The sentences that lack their likelihood, or their divergence from that series."""
+        if baseline and baseline != self.series:
+            return set(range(self.count)) - self.divergences.get(baseline, {}).keys()
+        return set(range(self.count)) - self.likelihoods.keys()
+
+    def named(self, info: RunInfo, command: list[str] | None, test_set: TestSet) -> Self:
+        """As one command calls it, whichever made it."""
+        head = structs.replace(self.head, info=info, command=command)
+        return replace(self, head=head, test_set=test_set)
+
     def has_first(self, count: int) -> bool:
         return all(n in self.rows for n in range(count))
 

@@ -70,6 +70,11 @@ class StoredSet(Struct, frozen=True, tag="test_set"):
     documents: list[str] | None = None
 
 
+def devices(backend: str, hardware: dict[str, Any]) -> tuple[str, object]:
+    """What does the arithmetic. Each processor has kernels of its own too."""
+    return backend, hardware.get("processor") if backend == "CPU" else None
+
+
 class Placement(Struct, frozen=True, tag="placement"):
     plan: Plan
     backend: str
@@ -77,6 +82,10 @@ class Placement(Struct, frozen=True, tag="placement"):
     after: Count
     """How many translations were done when this plan took over."""
     reason: str
+
+    @property
+    def devices(self) -> tuple[str, object]:
+        return devices(self.backend, self.hardware)
 
 
 class Translation(Struct, frozen=True, tag="row"):

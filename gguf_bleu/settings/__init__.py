@@ -177,6 +177,11 @@ class EvalSettings(ExperimentSettings):
         False
     )
     fresh: bool = Option(bool, "Translate again although a stored run matches.").field(False)
+    ray: str | None = Option(
+        str,
+        "Run the cells side by side on a Ray cluster, or on this machine's GPUs.",
+        "ADDRESS|local",
+    ).field()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ need the disk twice for a join. So the bytes go into a file that is kept here, a
 
 import hashlib
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +15,7 @@ from gguf_bleu import forecast, network, storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights import receipts, transfer
-from gguf_bleu.weights.hub import OTHERWISE, File, Remote, part_size
+from gguf_bleu.weights.hub import OTHERWISE, File, Lent, Part, Remote, part_size
 
 
 def _draft(file: File) -> Path:
@@ -85,12 +86,25 @@ def _receive(
     return bool(hasher.hexdigest() == checksum)
 
 
-def _append(part: Remote | Path, draft: Path, start: int, emit: Listener) -> str | None:
+def _lent_chunks(part: Lent, emit: Listener) -> Iterator[bytes]:
+    done = 0
+    while done < part.size:
+        emit(Stage("copy", part.name, done / part.size))
+        if not (chunk := part.read(done)):
+            raise RunError(f"{part.name} changed while it was copied.\nRun the same command again.")
+        done += len(chunk)
+        yield chunk
+
+
+def _append(part: Part, draft: Path, start: int, emit: Listener) -> str | None:
     """Complete the part that begins at byte `start` of the draft. Gives its checksum, if any."""
     size = part_size(part)
     with draft.open("rb+") as out:
+        out.seek(start)
+        if isinstance(part, Lent):
+            out.writelines(_lent_chunks(part, emit))
+            return None
         if isinstance(part, Path):
-            out.seek(start)
             out.writelines(storage.chunks(part, 0, size, Stage("join", part.name), emit))
             return None
         checksum = _checksum(part)

@@ -1,6 +1,7 @@
 """A model repo on the Hub: its list of files, and which of them are on this machine."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from gguf_bleu import network, storage
@@ -67,11 +68,24 @@ class Remote:
 
 
 @dataclass(frozen=True)
+class Lent:
+    """A file that the caller has, as a node of its cluster sees it."""
+
+    name: str
+    size: int
+    read: Callable[[int], bytes] = field(compare=False)
+    """Some of its bytes, from an offset on."""
+
+
+Part = Remote | Lent | Path
+
+
+@dataclass(frozen=True)
 class File:
     """A file that a model needs. Its parts, one after another, are its bytes."""
 
     path: Path
-    parts: tuple[Remote | Path, ...] = ()
+    parts: tuple[Part, ...] = ()
     """Empty if the file is there already."""
 
     @property
@@ -79,7 +93,7 @@ class File:
         return sum(part_size(part) for part in self.parts or [self.path])
 
 
-def part_size(part: Remote | Path) -> int:
-    if isinstance(part, Remote):
+def part_size(part: Part) -> int:
+    if not isinstance(part, Path):
         return part.size
     return removed.size if (removed := receipts.of_removed(part)) else part.stat().st_size

@@ -26,6 +26,10 @@ class Prefetch:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Without waiting for it."""
         self._stop.set()
 
     def start(self, source: Source, options: WeightOptions) -> None:
@@ -40,7 +44,7 @@ class Prefetch:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stop.set()
+        self.abandon()
         if self._thread:
             self._thread.join()
 

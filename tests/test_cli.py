@@ -130,11 +130,11 @@ def test_output_formats(tiny):
 def test_foreign_text_stays_text_in_the_terminal(tiny):
     from rich.console import Console
 
-    from gguf_bleu.cli import progress
+    from gguf_bleu.cli.activity import Activity
     from gguf_bleu.events import Translating
 
     nasty = "[/bold] \x1b]0;title\x07 <script>"
-    state, console = progress._State(), Console(force_terminal=True)
+    state, console = Activity(), Console(force_terminal=True)
     state.take(Translating(1, 2, 0.5, 1, 1, (nasty,)))
     with console.capture() as screen:
         console.print(state)

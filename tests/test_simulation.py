@@ -3,6 +3,7 @@
 import pytest
 
 from gguf_bleu.engine import footprint, tasks
+from gguf_bleu.engine.work import MAX_OUTPUTS
 from gguf_bleu.experiment import plans
 from gguf_bleu.experiment.inventory import usual_plan
 from gguf_bleu.weights import catalogue, model
@@ -26,6 +27,9 @@ def columns(files, tmp_path_factory):
 def assert_reserves_as_planned(worker, path, plan, planned):
     reserved, log = worker.call(engine.reserved, path, plan)
     assert "flash_attn            = enabled" in log
+    # The buffer for logits starts with a row for each sequence, and grows when a pass needs more.
+    later_rows = min(plan.batch, MAX_OUTPUTS) - (plan.parallel + 1)
+    reserved["host"] += plan.lanes * later_rows * 4 * model.inspect(path).shape.vocabulary
     for place, size in reserved.items():
         assert 0.85 * planned.buffers(place) <= size <= planned.buffers(place), (path.name, place)
 

@@ -2,23 +2,30 @@
 
 import os
 import shutil
+from unittest.mock import patch
 
 from benchmarks import peers, workloads
 from benchmarks.targets import show
 from benchmarks.workloads import BUILD, MLQE, SMOL
 from tests.support.cluster import Cluster
 
+GRIDS = {
+    "4 unequal cells": ("--shots", "3,5", "--preset", "greedy,llama-precise"),
+    "2 similar cells": ("--shots", "4,5"),
+}
 
-def main():
-    model = workloads.model_file(f"{SMOL}:Q4_0")
-    grid = "--shots", "3,5", "--preset", "greedy,llama-precise", "--limit", 200
+
+def one_and_two(grid):
+    """Seconds. Each node copies the model when it first gets a cell."""
+    arguments = workloads.model_file(f"{SMOL}:Q4_0"), "--data", MLQE["data"], "--limit", 200, *grid
     shutil.rmtree(BUILD / "cluster", ignore_errors=True)
-    with Cluster(BUILD / "cluster") as cluster:
-        os.environ |= cluster.settings
-        times = []
+    with Cluster(BUILD / "cluster") as cluster, patch.dict(os.environ, cluster.settings):
         for _ in range(2):
             cluster.add()
-            arguments = model, "--data", MLQE["data"], *grid, "--fresh", "--ray", cluster.address
-            times.append(peers.command("eval", *arguments)[0])
-    one, two = times
-    show("4 cells on one node, and on two", f"{one:.1f} and {two:.1f} s: {one / two:.2f}x")
+            yield peers.command("eval", *arguments, "--fresh", "--ray", cluster.address)[0]
+
+
+def main(names=GRIDS):
+    for name in names:
+        one, two = one_and_two(GRIDS[name])
+        show(f"{name} on one node, and on two", f"{one:.1f} and {two:.1f} s: {one / two:.2f}x")

@@ -16,10 +16,12 @@ MANY = [*FEW, (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 K_QUANT = [(16, UNPACKED), (32, UNPACKED), (16, f"{UNIFIED} --no-repack"), (16, SPLIT)]
 ON_GPU = [(32, SPLIT), (64, SPLIT)]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
+# Left to themselves, random weights loop, which is quick to guess.
+AS_7B = {"outputs": "llama2-7b.de"}
 # Each has its task, the server settings to try, and its other sides.
 WORKLOADS = {
     "smol-q4": ({"name": f"{SMOL}:Q4_0"}, MANY, {"loop", "ceiling", "transformers"}),
-    "7b-4-layers": ({"name": 4, "outputs": "llama2-7b.de"}, K_QUANT, {"ceiling"}),
+    "7b-4-layers": ({"name": 4, **AS_7B}, K_QUANT, {"ceiling"}),
     "smol-q8": ({"name": f"{SMOL}:Q8_0"}, FEW, set()),
     "smol-f16": ({"name": SMOL}, FEW, set()),
     "smol-q4-995": ({"name": f"{SMOL}:Q4_0", "limit": 995}, FEW, set()),
@@ -28,12 +30,12 @@ WORKLOADS = {
     "smol-q4-10-shot": ({"name": f"{SMOL}:Q4_0", "shots": 10}, FEW, set()),
     "smol-1.7b-q4": ({"name": f"{LARGE_SMOL}:Q4_K_M", "data": NTREX}, K_QUANT, set()),
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
-    "7b-32-layers": ({"name": 32, "limit": 128, "max_tokens": 30}, [], {"ceiling"}),
+    "7b-32-layers": ({"name": 32, "limit": 128, **AS_7B}, [], {"ceiling"}),
 }  # fmt: skip
 # These take hours without a GPU, so they run only when named.
 GPU_WORKLOADS = {
-    "gpu-7b": ({"name": 32, "limit": 995, "max_tokens": 30}, ON_GPU, set()),
-    "gpu-70b": ({"name": 80, "limit": 500, "max_tokens": 30}, [], set()),
+    "gpu-7b": ({"name": 32, "limit": 995, **AS_7B}, ON_GPU, set()),
+    "gpu-70b": ({"name": 80, "limit": 500, "outputs": "llama2-70b.de"}, [], set()),
 }
 
 FIGURES = {

@@ -85,7 +85,7 @@ def table():
     with (path := Path(BUILD, "huge.tsv")).open("w", encoding="utf-8") as out:
         out.write("en\tde\nHello 🙂\tHallo 🙂\n")
         for source, reference in zip(*sides, strict=True):
-            out.write(f"{source} and so on\t{reference} usw.\n")
+            out.write(f"{source} and so on and on, or so it seems\t{reference} und so weiter\n")
     command = ["-m", "gguf_bleu", "eval", random_models.build(BUILD / "tiny.gguf"), "--data", path]
     peak = subprocess.check_output(
         [sys.executable, "-c", _PEAK, sys.executable, *command, "--limit", "1"]

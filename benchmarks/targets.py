@@ -19,7 +19,7 @@ from gguf_bleu.engine.candidates import PlacementOptions
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.engine.presets import PRESETS
-from gguf_bleu.engine.work import LARGE_BLOCK, Lengths, Setup
+from gguf_bleu.engine.work import LARGE_BLOCK, Lengths, Plan, Setup
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.schema import End, Translation
 from gguf_bleu.weights import catalogue
@@ -67,6 +67,12 @@ def _python_seconds(send, setup, blocks):
     return (last.usage.seconds - inside) / last.usage.tokens
 
 
+class PartlyOffloaded(Plan):
+    """It has such a plan's passes, on the CPU."""
+
+    mixes = True
+
+
 def engine():
     """A tiny model with Llama 2's tokenizer runs the plan that 70B gets on a 24 GB GPU."""
     tiny = random_models.build(BUILD / "tiny.gguf", vocab=DATA / "llama2-vocab.gguf")
@@ -76,13 +82,14 @@ def engine():
     lengths = replace(Lengths.of(blocks[0], encoder=False), count=995)
     plan = placement.best_plan(shape, machine, lengths, PlacementOptions()).plan
     plan = replace(plan, layers={}, cells=(4 << 30) // sum(shape.cache_per_token) // 256 * 256)
+    plan = PartlyOffloaded(**vars(plan))
     outputs = workloads.tokenized(tiny, "llama2-70b.de")
     with Worker() as worker:
         worker.call(tasks.load, Setup(tiny, plan))
         *_, last = worker.stream(helpers.replay, blocks, outputs, prompts.STOP)
     tokens, passes = last.usage.tokens, last.usage.passes
     show(f"Passes for 70B's {tokens:,} output tokens in {plan.cells:,} cells", passes)
-    roomy = Setup(tiny, replace(plan, wave=plan.parallel, cells=32768))
+    roomy = Setup(tiny, Plan(**vars(plan) | {"wave": plan.parallel, "cells": 32768}))
     brief = workloads.task(str(tiny), limit=995, max_tokens=32, block=LARGE_BLOCK).blocks
     with Worker() as worker:
         spent = worker.call(_python_seconds, roomy, brief)

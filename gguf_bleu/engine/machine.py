@@ -63,8 +63,9 @@ class Share:
     def of(self, machine: Machine) -> Machine:
         import psutil
 
-        for_each_core = psutil.cpu_count() // (psutil.cpu_count(logical=False) or math.inf) or 1
-        cores = min(machine.cores, max(1, int(self.processors // for_each_core)))
+        logical = psutil.cpu_count()
+        for_each_core = max(1, logical // (psutil.cpu_count(logical=False) or logical))
+        cores = min(machine.cores, max(1, self.processors // for_each_core))
         return replace(machine, cores=cores, free=min(machine.free, self.memory))
 
 

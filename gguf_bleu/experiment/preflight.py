@@ -70,14 +70,15 @@ class Preflight:
                 planned = Runner(job, loader).preview().describe()
         else:
             planned = f"{self._estimate(cell).describe()} (estimated, as the model is not here yet)"
-        return Preview(label, self.first_prompt(cell), planned)
+        return Preview(label, first_prompt(cell, job), planned)
 
-    def first_prompt(self, cell: Cell) -> str | None:
-        if (job := self.ready(cell)) and job.has_file:
-            layout = job.layout
-        else:
-            # Only its file tells how an unknown model is prompted.
-            needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")
-            is_known = cell.source.name in catalogue.MODELS or not needs_file
-            layout = cell.layout(prompts.PromptFormat()) if is_known else ()
-        return "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0])) or None
+
+def first_prompt(cell: Cell, job: Job | None) -> str | None:
+    if job and job.has_file:
+        layout = job.layout
+    else:
+        # Only its file tells how an unknown model is prompted.
+        needs_file = cell.recipe.style.name in ("auto", "chat", "madlad")
+        is_known = cell.source.name in catalogue.MODELS or not needs_file
+        layout = cell.layout(prompts.PromptFormat()) if is_known else ()
+    return "".join(part.text for part in prompts.fill(layout, cell.test_set.sources[0])) or None

@@ -41,6 +41,7 @@ class Desk:
         """The last one that took the cell."""
         self._attempts: list[str] = []
         self._is_attended = False
+        self._shelf = OwnShelf(waits=False)  # the other cells would wait too
         self._held = ExitStack()
         self._journal: Journal | None = None
         cell = luggage.cell
@@ -58,7 +59,7 @@ class Desk:
 
     def finished_run(self) -> Run | None:
         head, cell = self._head, self.luggage.cell
-        if not head or self._renewal.is_due(head.id) or not (run := store.finished(head.id)):
+        if not head or self._renewal.is_due(head.id) or not (run := self.finished(head.id)):
             return None
         return run.named(head.info, cell.command, cell.test_set)
 
@@ -105,11 +106,10 @@ class Desk:
         return self._renewal.is_due(head.id)
 
     def finished(self, run_id: str) -> Run | None:
-        return store.finished(run_id)
+        return self._shelf.finished(run_id)
 
     def open(self, new: Run) -> Run:
-        """It does not wait for the lock, as the other cells would wait too."""
-        self._journal = self._held.enter_context(OwnShelf(waits=False).opened(new, self._emit))
+        self._journal = self._held.enter_context(self._shelf.opened(new, self._emit))
         return self._journal.run
 
     def add(self, records: Sequence[Record], sketches: Mapping[int, bytes]) -> None:

@@ -20,7 +20,7 @@ from gguf_bleu.experiment.cluster.luggage import Luggage
 from gguf_bleu.experiment.cluster.slots import Slot
 from gguf_bleu.experiment.cluster.tasks import Measuring, Order
 from gguf_bleu.experiment.grid import Grid, Renewal, lacking_sketches
-from gguf_bleu.experiment.preflight import Preflight
+from gguf_bleu.experiment.preflight import Preflight, first_prompt
 from gguf_bleu.experiment.recipe import Cell
 from gguf_bleu.results.result import Preview
 from gguf_bleu.results.scoring import Scoring
@@ -96,7 +96,8 @@ class SideBySide:
                 sized = self._estimate(cell)
                 plan = sized.describe() if sized else "None fits"
                 plan += f" (estimated, on {self._slot.for_plan(sized).describe()})"
-                found.append(Preview(self.grid.labels[n], preflight.first_prompt(cell), plan))
+                prompt = first_prompt(cell, preflight.ready(cell))
+                found.append(Preview(self.grid.labels[n], prompt, plan))
         return found
 
     def run(self, scorings: Sequence[Scoring]) -> dict[int, Run]:

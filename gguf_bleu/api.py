@@ -30,8 +30,9 @@ def evaluate(settings: EvalSettings) -> Result:
 
 @takes(PickSettings)
 def pick(settings: PickSettings) -> Result:
-    """Find the level to run, as `gguf-bleu pick` does. Each argument is the option of its name.
+    """Find the file to run, as `gguf-bleu pick` does. Each argument is the option of its name.
 
+    `model` is one model or a list of them. Without it, those on this machine are compared.
     Ctrl-C raises `Interrupted`, a `KeyboardInterrupt` whose `result` is what is known so far.
     """
     from gguf_bleu.experiment import pick

@@ -10,6 +10,14 @@ from gguf_bleu.errors import InputError
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 _URL = re.compile(r"(?is)(\w+://|(?=(?:www\.)?(?:huggingface|hf)\.co/))(?:[^/?#]*@)?([^?#]*).*")
+_SERVER = re.compile(
+    r"(?is)https?://(?!(?:www\.)?(?:huggingface|hf)\.co/)[^?#]*/v\d+\w*(?:/\w+)?/?"
+)
+
+
+def is_server(text: str) -> bool:
+    """The address of an OpenAI-compatible API ends in its version, and may add `#` and a model."""
+    return bool(_SERVER.fullmatch(re.split("[?#]", text)[0]))
 
 
 def as_path(given: object) -> Path:
@@ -20,8 +28,11 @@ def as_path(given: object) -> Path:
 
 def without_credentials(text: str) -> str:
     """A URL without its user, password and query, which can hold a token. Other text stays as it is."""
-    match = _URL.fullmatch(text.strip())
-    return match[1] + match[2] if match else text
+    if not (match := _URL.fullmatch(text.strip())):
+        return text
+    _, mark, model = text.strip().partition("#")
+    address = match[1] + match[2]
+    return address + mark + model if is_server(address) else address
 
 
 def impersonal(text: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.testset import TestSet
-from gguf_bleu.experiment.search import Search
+from gguf_bleu.experiment.pick.search import Search
 from gguf_bleu.scoring import checks, sacre, tokenizers, verdict
 from gguf_bleu.scoring.losses import LossEstimator
 from gguf_bleu.scoring.metrics import Metric
@@ -39,6 +39,9 @@ class QuickBleu(Metric):
         ]
 
 
+_quick_bleu = cache(QuickBleu)
+
+
 @dataclass
 class Population:
     """Sentences whose own losses are the truth, with each level's translations from the largest down."""
@@ -59,7 +62,7 @@ class Population:
 
     @cached_property
     def metric(self):
-        return QuickBleu(self.references)
+        return _quick_bleu(tuple(self.references))
 
     @cached_property
     def statistics(self):
@@ -90,19 +93,20 @@ class Population:
         """Gives a level's evidence on the first so many of these sentences, each counted as a new one."""
 
         @cache
-        def estimator(count):
+        def estimator(baseline, count):
             sources = list(map(str, range(count)))
             test_set = TestSet(sources, [[self.references[n] for n in rows[:count]]])
-            return LossEstimator(self.metric, test_set, self.statistics[None][rows[:count]])
+            return LossEstimator(self.metric, test_set, self.statistics[baseline][rows[:count]])
 
         def failed(system, count):
-            every = self.failed[system]
+            if not (every := self.failed[system]):
+                return {}
             return {n: every[row] for n, row in enumerate(rows[:count].tolist()) if row in every}
 
-        def evidence_on(level, count):
-            system, theirs = failed(level, count), failed(None, count)
+        def evidence_on(level, count, baseline=None):
+            system, theirs = failed(level, count), failed(baseline, count)
             breaks = checks.clearly_more(checks.tallies(system, theirs, range(count)))
-            losses = estimator(count).losses(self.statistics[level][rows[:count]])
+            losses = estimator(baseline, count).losses(self.statistics[level][rows[:count]])
             return [verdict.Evidence(losses, breaks)]
 
         return evidence_on
@@ -174,14 +178,14 @@ def replay(method, population, margin, replays, count=None, redraw=True):
     return {level: times / replays for level, times in named.most_common()}, work / replays
 
 
-def _spoilt(population, replacement, seed, longest_first=False):
-    """The baseline with just enough sentences replaced to lose 1 BLEU."""
+def spoilt(population, replacement, seed, longest_first=False, loss=1):
+    """The baseline with just enough sentences replaced to lose so much BLEU."""
     metric, references = population.metric, population.references
     order = np.random.default_rng(seed).permutation(len(references)).tolist()
     if longest_first:
         order.sort(key=lambda n: -len(references[n]))
     lines, rows = list(population.baseline), population.statistics[None].copy()
-    goal = metric.score(rows) - 1
+    goal = metric.score(rows) - loss
     for n in order:
         lines[n] = replacement(n)
         rows[n] = metric.row(lines[n], references[n])
@@ -195,13 +199,13 @@ def hard_cases(population, worse):
     baseline = population.baseline
 
     def even(seed):
-        return _spoilt(population, worse.__getitem__, seed)
+        return spoilt(population, worse.__getitem__, seed)
 
     def loops(seed):
-        return _spoilt(population, lambda n: " ".join((baseline[n].split()[:3] * 70)[:70]), seed)
+        return spoilt(population, lambda n: " ".join((baseline[n].split()[:3] * 70)[:70]), seed)
 
     def silence(seed):
-        return _spoilt(population, lambda n: "", seed, longest_first=True)
+        return spoilt(population, lambda n: "", seed, longest_first=True)
 
     ladders = {
         "An even loss": {"Q4_K_M": even(0)},

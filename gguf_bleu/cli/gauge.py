@@ -4,7 +4,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gguf_bleu.events import Bound, Bounds
-from gguf_bleu.report.verdict import brief_change
+from gguf_bleu.report.phrases import brief_change
 
 _MARGIN_AT, _WIDTH = 8, 25  # characters from no loss to the margin, and in all
 _OUTCOMES = {

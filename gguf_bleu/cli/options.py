@@ -98,7 +98,7 @@ def complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> li
     from gguf_bleu.weights import catalogue
 
     files = (catalogue.file_name(m, level) for m in catalogue.MODELS for level in catalogue.LEVELS)
-    names = [n for n in (*catalogue.MODELS, *files) if n.startswith(typed)]
+    names = [n for n in (*catalogue.SIZES_OF, *catalogue.MODELS, *files) if n.startswith(typed)]
     return names if typed and names else [CompletionItem(typed, type="file")]
 
 

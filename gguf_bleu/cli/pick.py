@@ -13,23 +13,29 @@ from gguf_bleu.cli import options
 @click.command(
     cls=options.Command,
     settings="PickSettings",
-    short_help="Find which quantization level of a model to run.",
+    short_help="Find which model and quantization level to run.",
 )
-@click.argument("model", shell_complete=options.complete_model)
+@click.argument("models", metavar="[MODEL]...", nargs=-1, shell_complete=options.complete_model)
 @options.check
 @options.report
 @options.as_json
-def pick(model: str, check: bool, report: Path | None, as_json: bool, **given: Any) -> None:
-    """Find the smallest level of MODEL that is shown to lose less than the margin.
+def pick(
+    models: tuple[str, ...], check: bool, report: Path | None, as_json: bool, **given: Any
+) -> None:
+    """Find the smallest file that is shown to lose less than the margin against the best.
 
-    It downloads and runs only the levels and sentences that the answer needs. MODEL is as in eval.
-    Ctrl-C shows what is known so far, and the same command continues from there.
+    With one MODEL it picks a level. With several, it also picks the model, among the files that
+    fit this machine. With none, it compares the models that are already here. MODEL is as in eval,
+    and llama-2 or llama-2-chat means all three sizes.
+
+    It downloads and runs only the levels and sentences that the answer needs. Ctrl-C shows what is
+    known so far, and the same command continues from there.
 
     \b
     Examples:
-      gguf-bleu pick llama-2-7b
+      gguf-bleu pick llama-2 --fit gpu
+      gguf-bleu pick qwen3:8b gemma3:12b --min-speed 15
       gguf-bleu pick ./my-finetune --pair en-fr --time 10m
-      gguf-bleu pick llama-2-13b-chat --fit 8GB --context 4096
     """
     from dataclasses import replace
 
@@ -49,7 +55,7 @@ def pick(model: str, check: bool, report: Path | None, as_json: bool, **given: A
 
     try:
         with progress.display() as listener, redirect_stdout(sys.stderr):  # as in eval
-            result = gguf_bleu.pick(model, on_event=listener, also_writes=report or (), **given)
+            result = gguf_bleu.pick(models, on_event=listener, also_writes=report or (), **given)
     except gguf_bleu.Interrupted as stop:
         with suppress(SystemExit):  # the exit status is the interruption's
             present(stop.result)

@@ -43,7 +43,7 @@ def _answer(result: Result) -> list[str]:
 
 
 def _details(result: Result) -> str | None:
-    shown = result.recommended_run or result.by_pair[0].runs[0]
+    shown = result.answer or result.by_pair[0].runs[0]
     return f"gguf-bleu runs show {shown.id[:6]}" if shown.model else None
 
 

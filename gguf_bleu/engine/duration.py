@@ -81,6 +81,11 @@ class _Passes:
         return total
 
 
+def chat_speed(shape: Shape, plan: Plan, machine: Machine) -> float:
+    """Tokens a second for one sequence, at the start of a chat."""
+    return 1 / _Passes(shape, plan, machine, pinned=False).seconds(1, 1, 1)
+
+
 def seconds(
     shape: Shape, plan: Plan, used: Footprint, machine: Machine, lengths: Lengths, pinned: bool
 ) -> float:

@@ -33,6 +33,8 @@ class Machine:
     """The host memory that a run could get by pushing other programs aside."""
     cores: int
     x86: bool = True
+    total: int = 0
+    """All of its RAM."""
 
     def device(self, name: str) -> Device:
         return next(device for device in self.devices if device.name == name)
@@ -51,7 +53,8 @@ class Machine:
             free, capacity, cores = min(free, room), min(capacity, room), min(cores, quota)
         cap = _memory_cap()
         x86 = platform.machine().lower() in ("x86_64", "amd64")
-        return cls(devices, int(min(free, cap)), int(min(capacity, cap)), max(1, int(cores)), x86)
+        free, capacity = int(min(free, cap)), int(min(capacity, cap))
+        return cls(devices, free, capacity, max(1, int(cores)), x86, memory.total)
 
 
 @dataclass(frozen=True)

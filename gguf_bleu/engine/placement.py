@@ -83,6 +83,10 @@ class SizedPlan:
         )
 
     @property
+    def typical_chat_speed(self) -> float:
+        return duration.chat_speed(self.shape, self.plan, self.machine)
+
+    @property
     def backend(self) -> str:
         devices = map(self.machine.device, self.plan.layers)
         return " + ".join(f"{device.name} ({device.description})" for device in devices) or "CPU"

@@ -30,6 +30,11 @@ class Sampling:
         settings = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in settings if value != field.default}
 
+    def for_llama_server(self, context: int) -> dict[str, object]:
+        """The fields of a request that make it sample in this way, up to so many tokens."""
+        order = ["penalties", "temperature", "top_k", "top_p"]
+        return {"samplers": order, "repeat_last_n": context, **self.values}
+
     def effective(self) -> Self:
         """With the settings that alter nothing switched off."""
         return replace(self, top_k=0, top_p=1.0) if self.temperature == 0 else self

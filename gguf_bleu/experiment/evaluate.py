@@ -11,7 +11,7 @@ from gguf_bleu.errors import Error, RunError, TooLargeError
 from gguf_bleu.events import Listener, Note
 from gguf_bleu.experiment.design import Experiment
 from gguf_bleu.experiment.executors import CancelledJobError
-from gguf_bleu.experiment.jobs import Job
+from gguf_bleu.experiment.jobs import Job, with_files
 from gguf_bleu.experiment.session import Session
 from gguf_bleu.results import caveats, of_runs, provenance
 from gguf_bleu.results.export import Output, Translations, checked_export
@@ -98,14 +98,14 @@ class _Evaluation:
     def check(self) -> None:
         for job in self._grid.remaining():
             with self._grid.containing_failure(job, self._session.emit):
-                self._executor.check(job)
-        self._executor.announce(self._grid.open_jobs)
+                self._session.source_of(job).check(job)
+        self._executor.announce(with_files(self._grid.open_jobs))
 
     def previews(self) -> list[Preview]:
         found = []
         for job in self._grid.remaining():
             with self._grid.containing_failure(job, self._session.emit):
-                found.append(self._executor.preview(job, self._grid.labels[job]))
+                found.append(self._session.source_of(job).preview(job, self._grid.labels[job]))
         return found
 
     def run(self) -> list[list[Run]]:
@@ -128,7 +128,7 @@ class _Evaluation:
 
     def _has_new_baseline(self, job: Job) -> bool:
         """When jobs run at the same time, a baseline can fail after it has been used."""
-        if not self._likelihood:
+        if not self._likelihood or job.candidate.server:
             return False
         if job not in self._measured_against:
             return True
@@ -141,7 +141,7 @@ class _Evaluation:
         session, bleu = self._session, self._scorings[self._pairs[job]].bleu
 
         def prefetch(run: Run) -> None:
-            self._executor.prefetch(self._upcoming())
+            self._executor.prefetch(with_files(self._upcoming()))
 
         try:
             if job not in self._grid.open_jobs:
@@ -149,7 +149,7 @@ class _Evaluation:
             session.emit(begun)
             with self._grid.containing_failure(job, session.emit), suppress(CancelledJobError):
                 self._runs[job] = session.run(job, bleu, before_work=prefetch)
-                if self._likelihood:
+                if self._likelihood and not job.candidate.server:
                     baseline = self._baseline(job)
                     self._runs[job] = session.measure(job, baseline)
                     self._measured_against[job] = baseline
@@ -163,6 +163,8 @@ class _Evaluation:
         """The first open job of its pair, once that has ended. None if there is nothing to compare."""
         while len(rows := self._grid.open_rows) > 1 and job in self._grid.open_jobs:
             first = rows[0][self._pairs[job]]
+            if first.candidate.server:
+                break
             if first is job or (self._ended[first].is_set() and first in self._runs):
                 return first
             if self._ended[first].is_set():  # it was cancelled

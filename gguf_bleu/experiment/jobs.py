@@ -1,8 +1,12 @@
 """What was asked for, as plain data that any process or machine can run."""
 
 import heapq
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import structs
 
 from gguf_bleu import prompts, storage
 from gguf_bleu.data.testset import TestSet
@@ -10,7 +14,7 @@ from gguf_bleu.engine import presets
 from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.sampling import Sampling
 from gguf_bleu.engine.work import BLOCK
-from gguf_bleu.runs.schema import RunInfo
+from gguf_bleu.runs.schema import RunInfo, Spec
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
@@ -92,9 +96,51 @@ class Job:
             kv_cache=recipe.placement.kv_cache,
             publisher=self.candidate.publisher,
             repository=self.candidate.repository,
+            server=self.candidate.server,
         )
 
-    def layout(self, prompt_format: prompts.PromptFormat) -> prompts.Layout:
-        style = self.recipe.style.settled(prompt_format)
+    def info_with(self, style: prompts.Style) -> RunInfo:
+        """Here and below, `style` is the recipe's, with `auto` settled for the model."""
+        shots = len(self.recipe.examples) if style.takes_examples else 0
+        return structs.replace(self.info, prompt=Path(style.name).name, shots=shots)
+
+    def layout(self, prompt_format: prompts.PromptFormat, style: prompts.Style) -> prompts.Layout:
         examples = self.recipe.examples if style.takes_examples else []
         return prompts.layout(style, self.test_set.languages, examples, prompt_format)
+
+    def chat_answers(self, style: prompts.Style) -> prompts.ChatAnswers | None:
+        """None where the first line is the translation."""
+        if style.name != "chat":
+            return None
+        test_set = self.test_set
+        return prompts.ChatAnswers(test_set.sources, test_set.languages.target.plain_names)
+
+    def spec(
+        self,
+        model: str,
+        lora: str | None,
+        layout: prompts.Layout,
+        is_chat: bool,
+        engine: dict[str, Any],
+    ) -> Spec:
+        """`model` and `lora` are digests."""
+        recipe, options = self.recipe, asdict(self.recipe.placement)
+        return Spec(
+            model=model,
+            lora=lora,
+            data=self.test_set.digest(),
+            first=self.test_set.held_out,
+            profile=self.profile.digest(),
+            prompt=[part and (part.text, part.markup) for part in layout],
+            sampling=recipe.sampling.values,
+            seed=recipe.seed if recipe.sampling.temperature else None,
+            max_tokens=recipe.max_tokens,
+            kv_cache=options.pop("kv_cache"),
+            placement=options,
+            engine=engine | {"answers": prompts.ChatAnswers.RULE if is_chat else "first line"},
+        )
+
+
+def with_files(jobs: Iterable[Job]) -> list[Job]:
+    """Those that are not a server's."""
+    return [job for job in list(jobs) if not job.candidate.server]

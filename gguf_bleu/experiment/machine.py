@@ -88,6 +88,28 @@ def chat_memory(shape: Shape, context: int) -> int:
     return footprint.estimate(shape, plan).totals[footprint.HOST]
 
 
+def chat_plan(
+    candidate: Candidate,
+    shape: Shape,
+    machine: Machine,
+    context: int,
+    options: PlacementOptions,
+    simulate: Simulate | None = None,
+) -> SizedPlan:
+    """For one sequence, with as much offloaded as that context allows."""
+    tokens = chat_tokens(shape, context)
+    lengths = Lengths(
+        count=1,
+        prefix=0,
+        prompt=1,
+        output=tokens,
+        likely_cells=1,
+        limit_cells=tokens,
+        longest_cells=tokens,
+    )
+    return require_plan(candidate, shape, machine, lengths, replace(options, parallel=1), simulate)
+
+
 def scaled(shape: Shape, factor: float) -> Shape:
     weights = [int(count * factor) for count in shape.weights]
     experts = [int(count * factor) for count in shape.experts]
@@ -103,12 +125,11 @@ def scaled(shape: Shape, factor: float) -> Shape:
 
 def _alternatives(candidate: Candidate, shape: Shape) -> list[tuple[str, Shape]]:
     """Smaller choices, from the largest down."""
-    if candidate.name in catalogue.MODELS:
-        chat = candidate.name.endswith("chat")
+    if sizes := next((s for s in catalogue.SIZES_OF.values() if candidate.name in s), None):
+        families = {name: catalogue.MODELS[name].family for name in reversed(sizes)}
         found = [
-            (f"{name}:{level}", entry.family.shape(entry.family.size(level)))
-            for name, entry in reversed(catalogue.MODELS.items())
-            if name.endswith("chat") == chat
+            (f"{name}:{level}", family.shape(family.size(level)))
+            for name, family in families.items()
             for level in reversed(catalogue.LEVELS)
         ]
         return [(name, other) for name, other in found if sum(other.weights) < sum(shape.weights)]

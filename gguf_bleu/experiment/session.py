@@ -12,7 +12,9 @@ from gguf_bleu import storage
 from gguf_bleu.events import Listener, Stage, Translating
 from gguf_bleu.experiment import executors, machine
 from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Update
-from gguf_bleu.experiment.jobs import Job
+from gguf_bleu.experiment.executors import BackendSource
+from gguf_bleu.experiment.executors.servers import Servers
+from gguf_bleu.experiment.jobs import Job, with_files
 from gguf_bleu.runs import journal, store
 from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
@@ -93,6 +95,7 @@ class Session:
         """With `fresh_key`, which identifies the command, stored runs are made again."""
         self.executor = executors.create(settings, fresh=fresh_key is not None)
         self.emit = self.executor.emit
+        self._servers = Servers(self.emit)
         self._discards, self._renewals = settings.discard, _Renewals(fresh_key)
         self._runs: dict[Job, Run] = {}
         self._used: dict[Job, None] = {}
@@ -103,6 +106,9 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.executor.close()
+
+    def source_of(self, job: Job) -> BackendSource:
+        return self._servers if job.candidate.server else self.executor
 
     def describe(self, job: Job) -> Description:
         with self._backend(job) as backend:
@@ -152,10 +158,10 @@ class Session:
 
     def keep_only(self, needed: Sequence[Job]) -> None:
         """Under `--discard`, remove the files of all other jobs that it has worked on."""
-        needed = [*needed, *self._in_use]
+        used, needed = with_files(self._used), with_files([*needed, *self._in_use])
         wanted = {job.candidate for job in needed}
-        if self._discards and any(job.candidate not in wanted for job in list(self._used)):
-            self.executor.discard(list(self._used), needed)
+        if self._discards and any(job.candidate not in wanted for job in used):
+            self.executor.discard(used, needed)
 
     def finish(self) -> None:
         """All the work has been done, so the next `--fresh` begins anew."""
@@ -166,7 +172,7 @@ class Session:
         self._used[job] = None
         self._in_use.append(job)
         try:
-            with self.executor.backend(job) as backend:
+            with self.source_of(job).backend(job) as backend:
                 yield backend
         finally:
             self._in_use.remove(job)

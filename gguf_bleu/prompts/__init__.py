@@ -1,11 +1,12 @@
 """A test set and a style give prompts, and a model's output gives a translation."""
 
 from gguf_bleu.prompts.answers import STOP, ChatAnswers, translation
-from gguf_bleu.prompts.chat import PromptFormat
+from gguf_bleu.prompts.chat import TRANSCRIPT, PromptFormat, messages
 from gguf_bleu.prompts.layouts import Examples, Layout, Style, fill, gap, layout
 
 __all__ = [
     "STOP",
+    "TRANSCRIPT",
     "ChatAnswers",
     "Examples",
     "Layout",
@@ -14,5 +15,6 @@ __all__ = [
     "fill",
     "gap",
     "layout",
+    "messages",
     "translation",
 ]

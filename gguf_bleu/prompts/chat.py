@@ -42,6 +42,27 @@ class PromptFormat:
     language_tags: Sequence[str] = ()
 
 
+TRANSCRIPT = PromptFormat(
+    chat_template="{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+"""Shows the conversation where a server applies the real template."""
+
+
+def messages(pair: Pair, examples: Sequence[tuple[str, str]], source: str) -> list[dict[str, str]]:
+    texts = [*(text for example in examples for text in example), source]
+    return [_plain_message(turn, pair, text) for turn, text in enumerate(texts)]
+
+
+def _plain_message(turn: int, pair: Pair, text: str) -> dict[str, str]:
+    if turn % 2:
+        return {"role": "assistant", "content": text}
+    return {
+        "role": "user",
+        "content": _INSTRUCTION.format(pair.source.name, pair.target.name) + text,
+    }
+
+
 def _slot(turn: int) -> str:
     return f"\ue000{turn}\ue001"
 
@@ -53,14 +74,12 @@ def _listed_code(language: Language, template: str) -> str:
 
 
 def _message(turn: int, pair: Pair, template: str) -> dict[str, Any]:
-    if turn % 2:
-        return {"role": "assistant", "content": _slot(turn)}
-    if "source_lang_code" in template:  # TranslateGemma's writes the instruction itself
+    # TranslateGemma's template writes the instruction itself.
+    if turn % 2 == 0 and "source_lang_code" in template:
         source, target = (_listed_code(language, template) for language in pair)
         codes = {"source_lang_code": source, "target_lang_code": target}
         return {"role": "user", "content": [{"type": "text", "text": _slot(turn), **codes}]}
-    instruction = _INSTRUCTION.format(pair.source.name, pair.target.name)
-    return {"role": "user", "content": instruction + _slot(turn)}
+    return _plain_message(turn, pair, _slot(turn))
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,7 +1,7 @@
 """What a newcomer needs to know to read a page. Only the terms that it uses are explained."""
 
 from gguf_bleu.report.loss_chart import outcome_word
-from gguf_bleu.report.verdict import figure
+from gguf_bleu.report.phrases import figure
 from gguf_bleu.results.result import Result
 from gguf_bleu.weights import levels
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gguf_bleu.report.axes import Axis
+from gguf_bleu.report.table import quality
 from gguf_bleu.results.result import Result
 
 WIDTH, LEFT, RIGHT, TOP = 460, 52, 300, 12
@@ -34,10 +35,11 @@ class LineChart:
     title: str
     x_title: str
     series: list[Series]
+    has_whole_x: bool = True
 
     @cached_property
     def x(self) -> Axis:
-        return Axis.over((x for series in self.series for x, _ in series.points), is_whole=True)
+        return Axis.over((x for series in self.series for x, _ in series.points), self.has_whole_x)
 
     @cached_property
     def y(self) -> Axis:
@@ -74,6 +76,15 @@ def _by_shots(result: Result) -> list[Series]:
     return [Series(label, points) for label, points in groups.items() if points[1:]]
 
 
+def _by_memory(pair: Result) -> list[Series]:
+    """A line for each model. A server's memory is unknown."""
+    models: dict[str, list[tuple[float, float]]] = {}
+    for run in sorted(pair.runs, key=lambda run: run.memory or 0):
+        if run.memory:
+            models.setdefault(str(run.model), []).append((run.memory / 1e9, quality(pair, run)))
+    return [Series(model, points) for model, points in models.items()]
+
+
 def _by_length(result: Result) -> list[Series]:
     """Bands of equally many sentences, each drawn at its median length."""
     test_set, count = result.test_set, min(run.n for run in result.runs)
@@ -94,6 +105,9 @@ def charts(result: Result) -> list[LineChart]:
         where = f", {pair.test_set.pair}" if result.pairs else ""
         side = "Source" if pair.test_set.sources else "Reference"
         unit, sentence_unit = result.titles[result.metric], result.titles[result.sentence_metric]
+        if result.across_models:
+            title, series = f"{unit} against memory{where}", _by_memory(pair)
+            found.append(LineChart(title, "Memory, in GB", series, has_whole_x=False))
         found += [
             LineChart(f"{unit} by number of examples{where}", "Examples", _by_shots(pair)),
             LineChart(

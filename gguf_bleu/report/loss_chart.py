@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gguf_bleu.report.axes import Axis
-from gguf_bleu.report.verdict import brief_change
+from gguf_bleu.report.phrases import brief_change
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.scoring.verdict import Finding
 from gguf_bleu.text import size

@@ -53,9 +53,7 @@ def llama_server(deployment: Deployment) -> list[str]:
         "prompt": deployment.example.join(deployment.prompt_parts),
         "n_predict": deployment.max_tokens,
         "stop": _stop(deployment),
-        "samplers": ["penalties", "temperature", "top_k", "top_p"],
-        "repeat_last_n": deployment.context,
-        **sampling.values,
+        **sampling.for_llama_server(deployment.context),
     }
     fields = ",\n".join(f'  "{name}": {json_literal(value)}' for name, value in request.items())
     return [

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gguf_bleu.report.verdict import bound, figure
+from gguf_bleu.report.phrases import bound, figure
 from gguf_bleu.results.result import Result, Scored, Untried
 from gguf_bleu.scoring.assessment import Interval
-from gguf_bleu.text import printable, size
+from gguf_bleu.text import printable, size, size_up
 
 Maker = Callable[[Scored], str]
 GAP = 2
 _USUAL_WIDTH = 80
-_SPEED, _ASKED, _EXTRA = 3.5, 4, 5
+_SPEED, _SENTENCES, _ASKED, _EXTRA = 3.5, 3.75, 4, 5
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,28 @@ class Column:
         return max(map(len, [self.title, *self.cells]))
 
 
+def _by_model(result: Result) -> list[Scored]:
+    """The best model first, and each one's levels from the largest down."""
+    pair = result.by_pair[0]
+    from_best = sorted(pair.runs, key=partial(quality, pair), reverse=True)
+    models = list(dict.fromkeys(run.model for run in from_best))
+    return sorted(pair.runs, key=lambda run: (models.index(run.model), -(run.size or 0)))
+
+
+def quality(pair: Result, run: Scored) -> float:
+    """The baseline's score less the run's loss. Scores on different sentences would not compare."""
+    score = pair.runs[0].scores[pair.metric].score
+    left = score - (found.loss if (found := pair.finding(run)) else 0)
+    return max(0, left) if score >= 0 else left
+
+
 def rows(result: Result) -> list[Scored | Untried]:
     """A search's are by size, with the levels that it has no figures for."""
     runs = result.by_pair[0].runs
     if not result.search:
         return list(runs)
+    if result.across_models:
+        return list(_by_model(result))
     every: list[Scored | Untried] = [*runs, *result.search.untried]
     return sorted(every, key=lambda row: -(row.size or 0))
 
@@ -92,7 +109,9 @@ def _names(result: Result) -> list[Column]:
         _column(
             result, _subject(result), 0, lambda run: printable(run.label), lambda level: level.label
         ),
-        _column(result, "Size", 3, _field("size", size), lambda level: size(level.size)),
+        _column(result, "Memory", 0, _field("memory", size_up))
+        if result.across_models
+        else _column(result, "Size", 3, _field("size", size), lambda level: size(level.size)),
     ]
 
 
@@ -110,36 +129,37 @@ def _broken(result: Result) -> Column:
 
 def _remarks(result: Result) -> Column:
     likely = result.verdict.likely if result.verdict else None
+    has_reached_all = not result.across_models or result.across_models.has_reached_all
 
     def remark(run: Scored) -> str:
         if run is result.recommended_run:
-            return "<- for now" if likely else "<- use this"
+            return "<- for now" if likely or not has_reached_all else "<- use this"
         return "<- likely" if run is result.named_in_verdict(likely) else ""
 
     return _column(result, "", 0, remark, lambda level: level.reason)
 
 
 def _of_search(result: Result) -> list[Column]:
-    baseline, column = result.runs[0], partial(_column, result)
+    column, unit = partial(_column, result), result.titles[result.metric]
 
-    def quality(run: Scored) -> str:
-        """Scores on different sentences would not compare."""
-        score = baseline.scores[result.metric].score
-        left = score - (found.loss if (found := result.finding(run)) else 0)
-        return f"{max(0, left) if score >= 0 else left:.{result.decimals}f}"
+    def score(run: Scored) -> str:
+        return f"{quality(result, run):.{result.decimals}f}"
 
+    is_across = result.across_models is not None
     made = [
         *_names(result),
-        column(f"Quality ({result.titles[result.metric]})", 0, quality),
-        column("Loss", 0, _of_finding(result, "loss", figure)),
+        column(unit if is_across else f"Quality ({unit})", 0, score),
+        column("Behind" if is_across else "Loss", 0, _of_finding(result, "loss", figure)),
         column("At most", 0, _of_finding(result, "at_most", bound)),
-        column("Sentences", 0, _field("n", "{:,}".format)),
+        column("Sentences", _SENTENCES if is_across else 0, _field("n", "{:,}".format)),
         _broken(result),
         column("Speed", _SPEED, _field("chat_tokens_per_second", _speed)),
         _remarks(result),
     ]
     if sum(shown.width + GAP for shown in made if any(shown.cells)) - GAP > _USUAL_WIDTH:
-        made[2] = column(result.titles[result.metric], 0, quality)
+        made[2] = column(unit, 0, score)
+        if is_across:  # the verdict's first line has the words
+            made[-1] = column("", 0, lambda run: "<-" if run is result.answer else "")
     return made
 
 

@@ -1,8 +1,18 @@
 """A verdict in words."""
 
-import math
 from dataclasses import replace
 
+from gguf_bleu.report import across_models
+from gguf_bleu.report.phrases import (
+    GO_ON,
+    STOPS,
+    bound,
+    breaking,
+    change_in_words,
+    figure,
+    unfinished,
+    where,
+)
 from gguf_bleu.results.result import Result
 from gguf_bleu.results.verdict import (
     Grounds,
@@ -13,59 +23,10 @@ from gguf_bleu.results.verdict import (
     SearchState,
     UnsoundBaseline,
 )
-from gguf_bleu.scoring.checks import CHECKS
-from gguf_bleu.scoring.verdict import Finding, decimals
 from gguf_bleu.text import listed, size_up
 
 _FEASIBLE_SENTENCES = 20_000
 _TOLERABLE_MARGINS = 3  # a wider bound is not offered as a margin
-_STOPS = {"time": "The time ran out", "interrupt": "It was stopped"}
-_GO_ON = "Finished work is kept, and running it again goes on from here."
-
-
-def figure(value: float, margin: float) -> str:
-    return f"{value:z.{decimals(margin)}f}"
-
-
-def bound(value: float, margin: float) -> str:
-    """Rounded up, so that it stays a bound."""
-    scale = 10 ** decimals(margin)
-    return figure(math.ceil(value * scale) / scale, margin)
-
-
-def _estimate_and_bound(loss: float, at_most: float, margin: float, unit: str) -> tuple[str, str]:
-    amount, most = figure(abs(loss), margin) + unit, bound(at_most, margin)
-    if loss >= 0:
-        return f"loses {amount}", f"at most {most}"
-    if most.startswith("-"):
-        return f"gains {amount}", f"at least {most[1:]}"
-    return f"gains {amount}", f"loses at most {most}"
-
-
-def brief_change(loss: float, at_most: float, margin: float) -> str:
-    """As in `loses 0.3, at most 0.8`."""
-    return ", ".join(_estimate_and_bound(loss, at_most, margin, ""))
-
-
-def _where(pair: str | None) -> str:
-    return f" in {pair}" if pair else ""
-
-
-def _change(finding: Finding, ranking: Ranking) -> str:
-    """As in `loses 0.3 BLEU, and at most 0.8`."""
-    unit = f" {ranking.unit}{_where(finding.pair)}"
-    return ", and ".join(_estimate_and_bound(finding.loss, finding.at_most, ranking.margin, unit))
-
-
-def _breaking(candidate: RankedRun) -> str:
-    """As in `breaks clearly more outputs: 33 loop, 14 more than the baseline's`."""
-    check = candidate.finding.breaks[0]
-    tally = candidate.run.checks[check]
-    fault = CHECKS[check].fault if check in CHECKS else "fail a check"
-    return (
-        f"breaks clearly more outputs{_where(candidate.finding.pair)}: {tally.count:,} "
-        f"{fault}, {tally.more - tally.fewer:,} more than the baseline's"
-    )
 
 
 def _about(candidate: RankedRun, ranking: Ranking) -> str:
@@ -73,8 +34,8 @@ def _about(candidate: RankedRun, ranking: Ranking) -> str:
     if candidate.is_copy:
         return f"{label} has exactly the translations of {ranking.baseline.label}."
     if finding.outcome == "breaks":
-        return f"{label} {_breaking(candidate)}."
-    change = _change(finding, ranking)
+        return f"{label} {breaking(candidate)}."
+    change = change_in_words(finding, ranking)
     if finding.at_most < 0:
         return f"{label} is better: it {change} (95% sure)."
     if finding.outcome == "within":
@@ -83,7 +44,7 @@ def _about(candidate: RankedRun, ranking: Ranking) -> str:
         return f"{label} is clearly worse, though perhaps within the margin: it {change}."
     if finding.loss < margin:
         return f"{label} is not shown to be within the margin: it {change}."
-    loss = f"loses about {figure(finding.loss, margin)} {ranking.unit}{_where(finding.pair)}"
+    loss = f"loses about {figure(finding.loss, margin)} {ranking.unit}{where(finding.pair)}"
     more = f"more than the {margin:g} that you allow"
     if finding.outcome == "beyond":
         return f"{label} {loss}, {more}."
@@ -98,7 +59,7 @@ def _answer(ranking: Ranking) -> str:
     if best := ranking.best:
         return (
             f"Use {best.run.label}: {best.saving:.0%} smaller than {baseline}. "
-            f"It {_change(best.finding, ranking)} (95% sure)."
+            f"It {change_in_words(best.finding, ranking)} (95% sure)."
         )
     some_break = any(candidate.finding.outcome == "breaks" for candidate in ranking.open)
     intact = " and break no more outputs" if some_break else ""
@@ -150,13 +111,9 @@ def _of_comparison(ranking: Ranking, procedure: Procedure) -> list[str]:
     return lines
 
 
-def _unfinished(search: SearchState) -> list[str]:
-    return [f"{_STOPS[search.stopped_by]}. {_GO_ON}"] if search.stopped_by else []
-
-
 def _without_evidence(search: SearchState) -> list[str]:
     usual = f" Untested, the usual choice is {search.start}." if search.start else ""
-    return [f"{_STOPS[str(search.stopped_by)]} before any level was tested.{usual}", _GO_ON]
+    return [f"{STOPS[str(search.stopped_by)]} before any level was tested.{usual}", GO_ON]
 
 
 def _of_search(ranking: Ranking, search: SearchState, procedure: Procedure) -> list[str]:
@@ -164,13 +121,13 @@ def _of_search(ranking: Ranking, search: SearchState, procedure: Procedure) -> l
         return _without_evidence(search)
     likely, lines = ranking.likely, [_answer(ranking)]
     if likely:
-        change = _change(likely.finding, ranking)
+        change = change_in_words(likely.finding, ranking)
         lines.append(f"{likely.run.label} is the likely answer, but not shown to be: it {change}.")
     others = [candidate for candidate in ranking.open if candidate is not likely]
     lines += [_about(other, ranking) for other in others[: 1 if likely else 2]]  # the table has all
     if search.stopped_by or not likely:
-        return lines + _unfinished(search)
-    if search.can_raise_limit:
+        return lines + unfinished(search)
+    if procedure.can_raise_limit:
         return [*lines, "The sentences ran out. Raise --limit, and it goes on from here."]
     return [*lines, _way_to_settle(likely, ranking, procedure)]
 
@@ -189,25 +146,25 @@ def _of_fit(ranking: Ranking, search: SearchState, memory: MemoryBudget) -> list
         ]
     label, allowed = best.run.label, f"the {ranking.margin:g} {ranking.unit} that you allow"
     fitting = f"the best that fits {memory}, taking {size_up(memory.needs[label])}"
-    change = f"Against {baseline} it {_change(best.finding, ranking)} (95% sure)."
+    change = f"Against {baseline} it {change_in_words(best.finding, ranking)} (95% sure)."
     if best.finding.breaks:
-        refusal = f"No recommendation: {label} is {fitting}, but it {_breaking(best)}."
-        return [refusal, change, "Consider more memory, or a smaller model.", *_unfinished(search)]
+        refusal = f"No recommendation: {label} is {fitting}, but it {breaking(best)}."
+        return [refusal, change, "Consider more memory, or a smaller model.", *unfinished(search)]
     judgement = {
         "within": f"That is within {allowed}.",
         "beyond": f"That is more than {allowed}: consider more memory, or a smaller model.",
         "undecided": f"That may be more than {allowed}.",
     }[best.finding.outcome]
-    return [f"Use {label}: {fitting}.", change, judgement, *_unfinished(search)]
+    return [f"Use {label}: {fitting}.", change, judgement, *unfinished(search)]
 
 
 def _of_unsound(unsound: UnsoundBaseline, result: Result) -> list[str]:
-    baseline, where = unsound.baseline, _where(unsound.pair)
+    baseline, in_pair = unsound.baseline, where(unsound.pair)
     if unsound.cause:
-        problem = f"does not translate{where} ({baseline.bleu.score:.1f} BLEU)"
+        problem = f"does not translate{in_pair} ({baseline.bleu.score:.1f} BLEU)"
         return [f"No recommendation: the baseline {baseline.label} {problem}.", unsound.cause]
     score = f"{baseline.scores[result.metric].score:.{result.decimals}f}"
-    problem = f"the margin is larger than the score of {baseline.label}{where}"
+    problem = f"the margin is larger than the score of {baseline.label}{in_pair}"
     return [
         f"No recommendation: {problem}, which is {score} {result.titles[result.metric]}.",
         "Even empty output would pass. Lower --margin.",
@@ -218,6 +175,8 @@ def _lines(grounds: Grounds, result: Result) -> list[str]:
     ranking, procedure, search = grounds.ranking, grounds.procedure, grounds.procedure.search
     if grounds.unsound:
         return _of_unsound(grounds.unsound, result)
+    if procedure.across_models:
+        return across_models.lines(grounds, result)
     if search and not ranking:
         return _without_evidence(search)
     if not ranking:

@@ -65,6 +65,12 @@ def legend(result: Result) -> str | None:
             "Each pair has the baseline's score, and the others' loss (and the most that it is). "
             "! marks a level that is not shown to hold there."
         )
+    if result.across_models:
+        return (
+            f"Behind is the loss against {result.runs[0].label}, and At most is how far a file could "
+            "be behind the best. Memory includes the KV cache. Speed is that of one person chatting "
+            "here. Broken outputs fail a check."
+        )
     if result.search:
         return (
             "Quality is the baseline's score less the loss, and higher is better. Speed is that of one "
@@ -131,7 +137,8 @@ def _sampling(run: Scored) -> str:
 def _model(run: Scored) -> str:
     history = [
         run.requantized_from and f"requantized from {run.requantized_from}",
-        None if run.kv_cache == USUAL_CACHE else f"with a {run.kv_cache} cache",
+        run.server and f"on the server {run.server}",
+        None if run.kv_cache in (None, USUAL_CACHE) else f"with a {run.kv_cache} cache",
         run.imatrix and f"made with the importance matrix {run.imatrix}",
     ]
     name = f"{run.model} with {run.lora}" if run.lora else run.model
@@ -210,8 +217,8 @@ def method(result: Result) -> list[tuple[str, str]]:
 
 def use_command(pair: Result, whole: Result) -> str | None:
     """For the recommended run of one of a result's language pairs."""
-    chosen = whole.recommended_run
-    runs = (run for run in pair.runs if chosen and run.label == chosen.label)
+    chosen = whole.answer
+    runs = (run for run in pair.runs if chosen and run.label == chosen.label and not run.server)
     search = whole.verdict and whole.verdict.grounds and whole.verdict.grounds.procedure.search
     context = f" --context {search.context}" if search and search.context != USUAL_CONTEXT else ""
     return next((f"gguf-bleu use {run.id[:6]}{context}" for run in runs), None)

@@ -139,7 +139,7 @@ def on_conditions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
 
 
 def on_back_ends(runs: Sequence[Run]) -> Iterator[str]:
-    if len({run.placements[-1].devices for run in runs}) > 1:
+    if len({run.info.server or run.placements[-1].devices for run in runs}) > 1:
         yield (
             "These runs were made on different back ends or processors. That alone changes many "
             "translations, and widens the bounds."

@@ -76,6 +76,11 @@ class Deployment:
     @classmethod
     def of(cls, settings: UseSettings) -> Self:
         run, emit = codec.read(store.locate(str(settings.run))), settings.on_event
+        if run.info.server:
+            raise InputError(
+                f"Run {run.id[:6]} was made by the server {run.info.server}, so it has no file to "
+                "set up.\nGive the run of a GGUF file."
+            )
         _require_known_settings(run)
         models = storage.models_dir(settings.models_dir)
         file = _model(run, models, emit)

@@ -44,12 +44,15 @@ def unwrapped(run: Run) -> int | None:
 
 def _system(run: Run, run_id: str = "", label: str = "") -> Scored:
     """With all that is known before scoring."""
-    cost = run.cost
+    cost, known = run.cost, structs.asdict(run.info)
+    del known["file"]
+    if run.info.server:
+        known |= dict.fromkeys(("quant", "size", "bits", "kv_cache"))
     return Scored(
         id=run_id,
         label=label,
         translations=run.translations,
-        **{key: value for key, value in structs.asdict(run.info).items() if key != "file"},
+        **known,
         unwrapped=unwrapped(run),
         sampling=run.spec.sampling,
         seed=run.spec.seed,
@@ -60,7 +63,7 @@ def _system(run: Run, run_id: str = "", label: str = "") -> Scored:
         was_busy=cost.was_busy,
         peak_memory=cost.host_memory or None,
         device_memory=cost.device_memory or None,
-        backend=run.placements[-1].backend,
+        backend="server" if run.info.server else run.placements[-1].backend,
         published=_published(run),
         provenance=Provenance.of(run),
         failed=dict.fromkeys(run.cut, ("cut",)),
@@ -73,10 +76,12 @@ def evidence(baseline: Run, candidate: Run, scoring: Scoring) -> Evidence:
     return Measurements(systems, baseline.test_set, scoring).evidence()[0]
 
 
-def translates(run: Run, scoring: Scoring) -> bool:
-    """If not, it can be no baseline."""
+def why_no_translator(run: Run, scoring: Scoring) -> str | None:
+    """As in `does not translate en-de (0.4 BLEU). It copies ...`. None if it does translate."""
     (statistics,) = Measurements([_system(run)], run.test_set, scoring).statistics(scoring.bleu)
-    return not diagnosis.cause(run.translations, scoring.bleu.score(statistics), run.test_set, None)
+    bleu = scoring.bleu.score(statistics)
+    cause = diagnosis.cause(run.translations, bleu, run.test_set, run.info.prompt)
+    return cause and f"does not translate {run.test_set.pair} ({bleu:.1f} BLEU). {cause}"
 
 
 def _distinct(pairs: Sequence[Sequence[Run]]) -> list[int]:
@@ -93,7 +98,7 @@ def _numbering(runs: Sequence[Run]) -> list[str]:
 
 
 def _score_pair(
-    runs: Sequence[Run], scoring: Scoring, names: Sequence[str], notes: list[str]
+    runs: Sequence[Run], scoring: Scoring, names: Sequence[str], notes: Sequence[str]
 ) -> ScoredPair:
     baseline, numbers = runs[0], _numbering(runs)
     if any(numbers):
@@ -108,7 +113,6 @@ def _score_pair(
     notes = [
         *test_set.notes,
         *notes,
-        *caveats.on_conditions(runs, names),
         *caveats.on_back_ends(runs),
         *caveats.on_runs(runs, names),
         *pair.result.notes,
@@ -138,12 +142,12 @@ def result(
             "Runs that are the same are shown once. That happens with copies of one file, and "
             "with --shots for a t5 or madlad prompt, which has no examples."
         ]
-    names = names or _names(pairs[0])
+    names, scored = names or _names(pairs[0]), []
     try:
-        scored = [
-            _score_pair(runs, scoring, names, notes)
-            for runs, scoring in zip(pairs, scorings, strict=True)
-        ]
+        for runs, scoring in zip(pairs, scorings, strict=True):
+            # A search across models gives each of them its own prompt on purpose.
+            unlike = () if procedure.across_models else caveats.on_conditions(runs, names)
+            scored.append(_score_pair(runs, scoring, names, [*notes, *unlike]))
     finally:
         scorings[0].deciding.release()
     found = conclude(scored, procedure)

@@ -66,8 +66,10 @@ class Provenance:
         info = run.info
         file = _DIGITS_OF_MADE_FILE.sub("", info.file)
         return cls(
-            file=file if file.lower().endswith(".gguf") else f"{info.model} {info.quant}",
-            sha256=run.spec.model,
+            file=file
+            if file.lower().endswith(".gguf")
+            else info.server or f"{info.model} {info.quant}",
+            sha256="" if info.server else run.spec.model,
             repository=info.repository,
             date=run.head.created[:10],
             software=", ".join(
@@ -77,7 +79,7 @@ class Provenance:
             machine=" ".join(dict.fromkeys(map(_machine, run.placements))),
             plan="; then ".join(_plan(placement.plan) for placement in run.placements),
             prompt="".join(part[0] if part else "{source}" for part in run.spec.prompt),
-            records_imatrix=run.head.format > 1,
+            records_imatrix=run.head.format > 1 and not info.server,
         )
 
 

@@ -13,7 +13,7 @@ from gguf_bleu.scoring.verdict import Finding
 from gguf_bleu.text import listed
 
 if TYPE_CHECKING:
-    from gguf_bleu.results.verdict import Grounds
+    from gguf_bleu.results.verdict import AcrossModels, Grounds
 
 Stop = Literal["time", "interrupt", "sentences"]
 
@@ -93,6 +93,9 @@ class Scored:
     """After a chat prompt: how many translations were taken out of other text."""
     chat_tokens_per_second: float | None = None
     """After a search: the speed of one sequence alone."""
+    memory: int | None = None
+    """After a search with a memory budget: the bytes that it needs, with its KV cache."""
+    server: str | None = None
 
     @property
     def bleu(self) -> Score:
@@ -137,6 +140,10 @@ class Untried:
     label: str
     size: int
     reason: str
+    model: str | None = None
+    """This and the following are given by a search across models."""
+    quant: str | None = None
+    memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -190,6 +197,17 @@ class Result:
     def recommended_run(self) -> Scored | None:
         """With several language pairs, the first pair's."""
         return self.named_in_verdict(self.verdict.recommended if self.verdict else None)
+
+    @property
+    def answer(self) -> Scored | None:
+        """The recommended run or, where none is shown to be good enough, the likely one."""
+        likely = self.verdict.likely if self.verdict else None
+        return self.recommended_run or self.named_in_verdict(likely)
+
+    @property
+    def across_models(self) -> "AcrossModels | None":
+        grounds = self.verdict.grounds if self.verdict else None
+        return grounds.procedure.across_models if grounds else None
 
     def named_in_verdict(self, name: str | None) -> Scored | None:
         """A verdict has ids or, over several language pairs, labels."""

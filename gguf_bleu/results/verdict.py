@@ -1,6 +1,6 @@
 """From the evidence in one language pair or in several to a verdict. `report.verdict` words it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gguf_bleu.data.testset import TestSet
@@ -9,8 +9,7 @@ from gguf_bleu.results.evidence import ScoredPair, score_pair
 from gguf_bleu.results.result import Result, Scored, Stop, Verdict
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.scoring.sequential import Schedule
-from gguf_bleu.scoring.verdict import CandidateEvidence, Finding, judge
-from gguf_bleu.settings import USUAL_CONTEXT
+from gguf_bleu.scoring.verdict import CandidateEvidence, Finding, Findings, judge
 from gguf_bleu.text import listed, size
 
 
@@ -31,14 +30,27 @@ class MemoryBudget:
 
 
 @dataclass(frozen=True)
+class AcrossModels:
+    """What a search across models has found, by label. It compares each candidate with every other."""
+
+    findings: Mapping[str, Findings]
+    recommended: str | None
+    likely: str | None
+    has_reached_all: bool
+    """If not, it was stopped before every model had its turn."""
+    left_out: Sequence[str]
+    """A sentence on each model that has no level in the result."""
+
+
+@dataclass(frozen=True)
 class SearchState:
     stopped_by: Stop | None
-    can_raise_limit: bool
     memory: MemoryBudget | None
-    start: str
-    """The label of the candidate that it tries first."""
-    context: int = USUAL_CONTEXT
+    context: int
     """The one that its memory budget and its speeds are for."""
+    start: str = ""
+    """The label of the level that it tries first, if it has one model."""
+    across_models: AcrossModels | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,14 @@ class Procedure:
     """The label of the baseline that was asked for, if another has taken its place."""
     was_too_large: bool = False
     """Why it was lost, unless it failed."""
+
+    @property
+    def across_models(self) -> AcrossModels | None:
+        return self.search.across_models if self.search else None
+
+    @property
+    def can_raise_limit(self) -> bool:
+        return self.schedule is not None and self.schedule.limit < self.schedule.total
 
 
 @dataclass(frozen=True)
@@ -200,6 +220,12 @@ def decide(ranking: Ranking, unsound: UnsoundBaseline | None, procedure: Procedu
     verdict = Verdict(ranking.margin, None, findings, grounds=Grounds(procedure, ranking, unsound))
     if unsound:
         return replace(verdict, has_sound_baseline=False)
+    if across := procedure.across_models:
+        runs = (ranking.baseline, *(candidate.run for candidate in ranking.candidates))
+        ids: dict[str | None, str] = {run.label: run.id for run in runs}
+        answer, next_best = ids.get(across.recommended), ids.get(across.likely)
+        passes = bool(answer and across.has_reached_all)
+        return replace(verdict, recommended=answer, likely=next_best, passes=passes)
     search = procedure.search
     memory = search.memory if search else None
     recommended, likely = _recommended(ranking, search), None if memory else ranking.likely
@@ -255,7 +281,10 @@ def conclude(pairs: Sequence[ScoredPair], procedure: Procedure | None = None) ->
     if not (pairs[0].evidence or procedure.search):
         return _joined([pair.result for pair in pairs]) if pairs[1:] else pairs[0].result
     candidates = _candidates(pairs, procedure)
-    judged = judge(candidates, scoring.margin)
+    if across := procedure.across_models:
+        judged = [across.findings[run.label] for run in pairs[0].result.runs[1:]]
+    else:
+        judged = judge(candidates, scoring.margin)
     results = []
     for n, pair in enumerate(pairs):
         findings = (found.by_pair[n] for found in judged)

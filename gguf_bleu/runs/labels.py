@@ -9,7 +9,7 @@ from gguf_bleu.runs.schema import RunInfo
 def _aspects(info: RunInfo) -> dict[str, str]:
     return {
         "model": info.model,
-        "level": info.quant,
+        "level": "(server)" if info.server else info.quant,
         "adapter": info.lora or "base",
         "cache": f"KV {info.kv_cache}",
         "shots": f"{info.shots}-shot",
@@ -30,10 +30,16 @@ def _with_details(names: list[str], details: Sequence[str | None], form: str) ->
     return [form.format(name=name, detail=detail) if detail else name for name, detail in pairs]
 
 
-def labels(infos: Sequence[RunInfo], spare: Sequence[str]) -> list[str]:
+def full_labels(infos: Sequence[RunInfo]) -> list[str]:
+    """Each has its model and level, even where they all have the same model."""
+    return labels(infos, [f"#{n + 1}" for n in range(len(infos))], always=("model",))
+
+
+def labels(infos: Sequence[RunInfo], spare: Sequence[str], always: Sequence[str] = ()) -> list[str]:
     """Name each by what sets it apart, and add its `spare` text if that is not enough."""
     every = list(map(_aspects, infos))
     shown = {aspect for aspect in every[0] if len({run[aspect] for run in every}) > 1}
+    shown.update(always)
     if not shown or "model" in shown:
         shown |= {"model", "level"}
     names = [" ".join(text for key, text in run.items() if text and key in shown) for run in every]

@@ -163,7 +163,7 @@ class Run:
             case TotalLikelihood():
                 self.stored_total = record
             case End():
-                if len(self.rows) < self.count or not self.placements:
+                if len(self.rows) < self.count or not (self.placements or self.info.server):
                     raise ValueError("an early end")
                 self.cost, self.is_finished = Cost(*structs.astuple(record)), True
             case Cost():

@@ -45,6 +45,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     kv_cache: str = USUAL_CACHE
     publisher: str | None = None
     repository: str | None = None
+    server: str | None = None
+    """The address of the server that translated. Nothing is then known of the file or its plan."""
 
 
 class Head(Struct, frozen=True, kw_only=True, tag="run", rename={"info": "about"}):

@@ -19,9 +19,8 @@ def _relatives(run: Run) -> Iterator[Run]:
 
 
 def _shared_records(run: Run, relative: Run) -> list[Record]:
-    if not relative.placements:
-        return []
-    block = relative.placements[-1].plan.block
+    # A server translates each sentence apart.
+    block = relative.placements[-1].plan.block if relative.placements else 1
     count = min(run.count, relative.count) // block * block
     rows = [row for n, row in relative.rows.items() if n < count]
     if not rows or run.test_set.head(count).digest() != relative.test_set.head(count).digest():

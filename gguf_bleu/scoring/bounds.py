@@ -14,27 +14,43 @@ import numpy as np
 from gguf_bleu.scoring.metrics import Array
 
 _FEWEST_GROUPS = 3
-_HALVINGS = 16
+_MOST_STEPS = 40
+_TOLERANCE = 1e-4  # standard errors
+
+
+def _tilted(gaps: Array, distance: float) -> tuple[float, Array]:
+    """Weights of 1 / (pole - value), and how unlikely their mean is, as a normal quantile.
+
+    `gaps` are those from the values to their top, and the pole is `distance` above that.
+    """
+    weights = 1 / (gaps + distance)
+    weights *= len(gaps) / weights.sum()
+    signed_root = math.sqrt(-2 * np.log(weights).sum())
+    changes = weights - 1
+    standardized = math.sqrt(changes @ changes)
+    return signed_root + math.log(standardized / signed_root) / signed_root, weights
 
 
 def _upper_quantile(values: Array, z: float) -> float:
     """By the saddlepoint approximation, where `z` is the normal quantile of the same share."""
-    top, spread = values.max(), np.ptp(values)
-    if spread < 1e-9:
+    top = values.max()
+    if (spread := top - values.min()) < 1e-9:
         return float(top)
-    # Weights of 1 / (pole - value) move the mean up, the more the nearer the pole is to the top.
+    gaps = (top - values) / spread
+    # The secant method finds the logarithm of the pole's distance. It halves where that would stray.
     near, far = math.log(1e-6), math.log(100 * math.sqrt(len(values)))
-    for _ in range(_HALVINGS):
-        middle = (near + far) / 2
-        weights = 1 / (top + spread * math.exp(middle) - values)
-        weights /= weights.mean()
-        signed_root = math.sqrt(-2 * np.log(weights).sum())
-        standardized = float(np.linalg.norm(weights - 1))
-        if signed_root + math.log(standardized / signed_root) / signed_root > z:
-            near = middle
-        else:
-            far = middle
-    return float((weights * values).mean())
+    place, last_place, last_excess = -1.0, 0.0, None
+    for _ in range(_MOST_STEPS):
+        reached, weights = _tilted(gaps, math.exp(place))
+        if abs(excess := reached - z) < _TOLERANCE or far - near < _TOLERANCE:
+            break
+        near, far = (place, far) if excess > 0 else (near, place)
+        slope = (excess - last_excess) / (place - last_place) if last_excess else -1.0
+        last_place, last_excess = place, excess
+        place -= excess / slope if slope < 0 else math.inf
+        if not near < place < far:
+            place = (near + far) / 2
+    return float(weights @ values) / len(values)
 
 
 def _student_factor(z: float, freedom: float) -> float:

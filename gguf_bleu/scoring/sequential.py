@@ -77,6 +77,10 @@ class Schedule:
     def counts(self) -> tuple[int, ...]:
         return (*(count for count in _planned(self.total) if count < self.limit), self.limit)
 
+    def after(self, sentences: int) -> int:
+        """The sentences of the next analysis."""
+        return next(count for count in self.counts if count > sentences)
+
     def threshold(self, sentences: int, risk: float) -> float:
         """In standard errors, at the analysis of so many sentences. `risk` is that of all analyses."""
         if sentences in _planned(self.total):

@@ -24,7 +24,7 @@ class Evidence:
     """How a candidate does in one language pair."""
 
     losses: Losses
-    breaks: Sequence[str] = ()
+    breaks: tuple[str, ...] = ()
     """The checks that it clearly fails more often than the baseline."""
     pair: str | None = None
     """Set only if there are several."""
@@ -32,7 +32,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class CandidateEvidence:
-    """How a candidate does in every language pair, and how that is to be tested."""
+    """How a candidate does in every language pair, and how that is to be tested.
+
+    In a search across models it has such evidence against each rival, and must pass all of it.
+    """
 
     id: str
     size: int | None
@@ -48,12 +51,8 @@ class CandidateEvidence:
         """In a search, where every pair has as many."""
         return self.evidence[0].losses.sentences
 
-    def threshold(self, risk: float) -> float:
-        return (
-            self.schedule.threshold(self.sentences, risk)
-            if self.schedule
-            else single_threshold(risk)
-        )
+    def threshold(self, sentences: int, risk: float) -> float:
+        return self.schedule.threshold(sentences, risk) if self.schedule else single_threshold(risk)
 
 
 @dataclass(frozen=True)
@@ -101,10 +100,10 @@ def _finding(
     candidate: CandidateEvidence, evidence: Evidence, margin: float, risk: float
 ) -> Finding:
     losses = evidence.losses
-    at_most = losses.at_most(candidate.threshold(risk))
+    at_most = losses.at_most(candidate.threshold(losses.sentences, risk))
     # Being within the margin takes every pair, so they share no risk. Being beyond it takes one.
     own_risk = RISK * candidate.share / len(candidate.evidence)
-    at_least = losses.at_least(candidate.threshold(own_risk))
+    at_least = losses.at_least(candidate.threshold(losses.sentences, own_risk))
     needed = None
     if at_least > margin:
         outcome: Outcome = "beyond"
@@ -124,21 +123,24 @@ def _finding(
     return Finding(candidate.id, outcome, loss, at_most, at_least, needed, breaks, evidence.pair)
 
 
+def worst(findings: Sequence[Finding], margin: float) -> Finding:
+    def badness(finding: Finding) -> tuple[int, bool, float]:
+        return get_args(Outcome).index(finding.outcome), finding.loss >= margin, finding.at_most
+
+    return max(findings, key=badness)
+
+
 def judge(candidates: Sequence[CandidateEvidence], margin: float) -> list[Findings]:
     """A candidate that is shown to be within the margin hands its risk on to the next smaller.
 
     That holds whether or not size orders quality, and is strongest where it does.
     """
-
-    def badness(finding: Finding) -> tuple[int, bool, float]:
-        return get_args(Outcome).index(finding.outcome), finding.loss >= margin, finding.at_most
-
     judged: dict[int, Findings] = {}
     handed_on = 0.0
     for n in sorted(range(len(candidates)), key=lambda n: -(candidates[n].size or 0)):
         candidate = candidates[n]
         risk = handed_on + RISK * candidate.share
         findings = [_finding(candidate, evidence, margin, risk) for evidence in candidate.evidence]
-        judged[n] = Findings(findings, max(findings, key=badness), risk)
+        judged[n] = Findings(findings, worst(findings, margin), risk)
         handed_on = risk if judged[n].worst.outcome == "within" else 0.0
     return [judged[n] for n in range(len(candidates))]

@@ -298,7 +298,7 @@ class EvalSettings(ExperimentSettings):
 
 @dataclass(frozen=True)
 class PickSettings(ExperimentSettings):
-    model: PathLike
+    model: Paths = ()
     _: KW_ONLY
     limit: int | None = Option(
         int,
@@ -334,8 +334,17 @@ class PickSettings(ExperimentSettings):
     ).field("f16")
     fit: str | int | None = Option(
         str,
-        "Find the best level that fits in this much memory, or in the GPU's.",
+        "Find the best file that fits in this much memory, or in the GPU's. With several models, "
+        "the default is the GPU's, or else the RAM.",
         "8GB|gpu",
+        group=Group.COMMON,
+    ).field()
+    min_speed: float | None = Option(
+        float,
+        "Leave out files that write fewer tokens a second in a chat here. A file may then be "
+        "partly on the GPU.",
+        "N",
+        Range(0, includes_low=False),
         group=Group.COMMON,
     ).field()
     context: int = Option(
@@ -355,6 +364,11 @@ class PickSettings(ExperimentSettings):
     def __post_init__(self) -> None:
         """Numbers from Python become text with a unit, so that a printed command can have them."""
         super().__post_init__()
+        if self.min_speed and self.ray:
+            raise InputError(
+                "--min-speed is measured on this machine, so it cannot be combined with --ray.\n"
+                "Leave out one of them."
+            )
         if not isinstance(self.time, str):
             self._normalize("time", amounts.duration(amounts.seconds(self.time)))
         if isinstance(self.fit, int):

@@ -46,6 +46,8 @@ class Candidate:
     files: tuple[File, ...]
     """A GGUF file, its shards, or the files of a checkpoint."""
     checkpoint: bool = False
+    server: str | None = None
+    """The address of the server that provides it. It then has no files."""
     publisher: str | None = field(default=None, compare=False)
     """Whose file it is, to tell it from another of the same name."""
     repository: str | None = field(default=None, compare=False)

@@ -74,6 +74,10 @@ MODELS = {
     "llama-2-13b-chat": PublishedModel("TheBloke/Llama-2-13B-chat-GGUF", THIRTEEN),
     "llama-2-70b-chat": PublishedModel("TheBloke/Llama-2-70B-Chat-GGUF", SEVENTY),
 }
+SIZES_OF = {
+    "llama-2": [name for name in MODELS if not name.endswith("-chat")],
+    "llama-2-chat": [name for name in MODELS if name.endswith("-chat")],
+}
 
 
 def file_name(model: str, level: str) -> str:

@@ -17,6 +17,25 @@ from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights import receipts, transfer
 from gguf_bleu.weights.hub import OTHERWISE, File, Lent, Part, Remote, part_size
 
+_LONGEST_HEADER = 32 << 20  # the largest vocabularies take about half of that
+
+
+def opening(file: File) -> bytes:
+    """Enough of its first bytes to hold its GGUF header."""
+    part = file.parts[0] if file.parts else file.path
+    if not isinstance(part, Remote):
+        assert isinstance(part, Path)
+        with part.open("rb") as local:
+            return local.read(_LONGEST_HEADER)
+    data = bytearray()
+    arriving = transfer.chunks(part.url, 0, part.size, lambda count: None, uses_ranges=False)
+    with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE), closing(arriving):
+        for chunk in arriving:
+            data += chunk
+            if len(data) >= _LONGEST_HEADER:
+                break
+    return bytes(data)
+
 
 def _draft(file: File) -> Path:
     return storage.beside(file.path, ".download")

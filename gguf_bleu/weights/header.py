@@ -60,7 +60,7 @@ def damaged(path: Path, detail: str) -> InputError:
 
 
 class _Reader:
-    def __init__(self, path: Path, data: mmap.mmap) -> None:
+    def __init__(self, path: Path, data: mmap.mmap | bytes) -> None:
         self.path, self.data, self.at = path, data, 4
 
     def advance(self, count: int) -> int:
@@ -109,10 +109,10 @@ def _identify(path: Path, start: bytes) -> InputError:
     return InputError(f"{path.name} is {kind}.\nGive a .gguf file, or a checkpoint's folder.")
 
 
-def _read(reader: _Reader) -> Header:
+def _read(reader: _Reader, length: int) -> Header:
     from gguf import GGML_QUANT_SIZES
 
-    path, length = reader.path, len(reader.data)
+    path = reader.path
     if (version := reader.number("I")) not in (2, 3):
         raise InputError(
             f"{path.name} is GGUF version {version}, and llama.cpp reads 2 and 3.\n"
@@ -143,9 +143,15 @@ def _read(reader: _Reader) -> Header:
     return Header(metadata, tensors)
 
 
+def of_opening(path: Path, data: mmap.mmap | bytes, length: int) -> Header:
+    """From the first bytes of a file of that length."""
+    if data[:4] != b"GGUF":
+        raise _identify(path, data[:256])
+    return _read(_Reader(path, data), length)
+
+
 def read(path: Path) -> Header:
-    with path.open("rb") as file:
-        if not (start := file.read(256)).startswith(b"GGUF"):
-            raise _identify(path, start)
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _read(_Reader(path, data))
+    if not (length := path.stat().st_size):  # an empty file cannot be mapped
+        raise _identify(path, b"")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return of_opening(path, data, length)

@@ -47,11 +47,16 @@ def everything(place: Place) -> list[Candidate]:
     return available(place)
 
 
-def thinned(candidates: list[Candidate]) -> list[Candidate]:
-    """The usual levels, and any published one whose size is well apart from all of those."""
+def nearest_to_usual(candidates: list[Candidate]) -> Candidate | None:
+    usual = levels.bits(levels.USUAL)
+    return min(candidates, key=lambda candidate: abs(candidate.bits - usual), default=None)
+
+
+def thinned(candidates: list[Candidate], *tried: Candidate) -> list[Candidate]:
+    """The usual levels, and any published one whose size is well apart from those and the `tried`."""
     kept = [candidate for candidate in candidates if candidate.level in USUAL]
     for candidate in candidates:
-        ratios = (candidate.size / other.size for other in kept)
+        ratios = (candidate.size / other.size for other in (*kept, *tried))
         if not candidate.made_from and all(max(ratio, 1 / ratio) > _DISTINCT for ratio in ratios):
             kept.append(candidate)
     return by_precision(kept)

@@ -8,7 +8,7 @@ from gguf_bleu import other_tools
 from gguf_bleu.errors import Error
 from gguf_bleu.weights import checkpoint_files, ollama, published
 
-OURS = "models folder"
+OURS, OLLAMA = "models folder", "Ollama"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _in_repo_folders(store: str, root: Path) -> Iterator[LocalModel]:
 def _in_ollama() -> Iterator[LocalModel]:
     for installed in ollama.installed():
         try:
-            yield LocalModel("Ollama", installed.full_name, installed.name, None, installed.blob)
+            yield LocalModel(OLLAMA, installed.full_name, installed.name, None, installed.blob)
         except Error:  # one in the cloud has no file
             continue
 

@@ -161,9 +161,18 @@ def _level(path: Path, found: Header) -> str:
     return stated or named or largest.type
 
 
-def _joined_header(files: list[Path]) -> Header:
-    headers = [header.read(file) for file in files]
+def _joined(headers: list[Header]) -> Header:
     return Header(headers[0].metadata, [tensor for h in headers for tensor in h.tensors])
+
+
+def _joined_header(files: list[Path]) -> Header:
+    return _joined([header.read(file) for file in files])
+
+
+def outline_of(path: Path, headers: list[Header], size: int) -> Outline:
+    """From the headers of a file's shards."""
+    _check_kind(path, found := _joined(headers))
+    return Outline(size, _shape(path, found))
 
 
 def outline_with_types(path: Path, types: Mapping[str, str]) -> Outline:

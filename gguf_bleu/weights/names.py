@@ -1,18 +1,29 @@
-"""Every form of MODEL: a path, a catalogue name, another tool's model, a Hub repo or file, or a URL."""
+"""Every form of MODEL: a path, a catalogue name, another tool's model, a Hub repo or file, or a server."""
 
 import os
 import re
 from pathlib import Path
 
 from gguf_bleu.errors import InputError
+from gguf_bleu.paths import is_server
 from gguf_bleu.text import listed, nearest
 from gguf_bleu.weights import catalogue, levels, local, ollama, on_disk, on_hub
 from gguf_bleu.weights.candidates import Place, WeightOptions, stem
+from gguf_bleu.weights.on_server import OnServer
+
+
+def is_on_this_machine(name: str, models: Path) -> bool:
+    return bool(_on_disk(name, models) or _in_ollama(name))
 
 
 def split_level(text: str, models: Path) -> tuple[str, str | None]:
     name, _, level = text.rpartition(":")
-    if not name or re.search(r"[/\\]", level) or _on_disk(text, models) or _in_ollama(text):
+    if (
+        not name
+        or re.search(r"[/\\]", level)
+        or is_server(text)
+        or is_on_this_machine(text, models)
+    ):
         return text, None
     tags = [
         installed.full_name
@@ -46,7 +57,7 @@ def _by_own_name(name: str, level: str | None, options: WeightOptions) -> Place:
         entry
         for entry in every
         if name.lower() in (entry.family.lower(), entry.path.name.lower())
-        and entry.store != "Ollama"
+        and entry.store != local.OLLAMA
     ]
     if len({entry.name for entry in found}) > 1:
         choices = listed(dict.fromkeys(entry.name for entry in found))
@@ -69,6 +80,8 @@ def _by_own_name(name: str, level: str | None, options: WeightOptions) -> Place:
 
 def locate(name: str, options: WeightOptions, level: str | None = None) -> Place:
     """`level` is the one that came with the name."""
+    if is_server(name):
+        return OnServer(name)
     base, level_in_name = levels.split_name(stem(name))
     path, is_here = _on_disk(name, options.models), os.path.exists(name)
     if (

@@ -127,7 +127,7 @@ def parse_url(url: str) -> tuple[Repo, str | None]:
             return Repo(place.id, place.revision or "main"), file
     raise InputError(
         "That URL is not a model or a file on huggingface.co.\n"
-        "Download the file yourself, and give its path."
+        "Download the file and give its path, or give a server as in http://localhost:8080/v1#NAME."
     )
 
 

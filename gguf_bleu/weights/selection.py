@@ -35,7 +35,7 @@ def named_levels(settings: ModelSettings) -> list[str]:
     return [] if settings.quants is None else settings.grid("quants", levels.canonical)
 
 
-def _names(models: Paths) -> list[str]:
+def model_names(models: Paths) -> list[str]:
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or not all(isinstance(name, str | os.PathLike) for name in given):
         raise InputError("Give at least one MODEL.\nFor those on this machine: gguf-bleu models")
@@ -45,7 +45,7 @@ def _names(models: Paths) -> list[str]:
 def find_candidates(models: Paths, quants: list[str], options: WeightOptions) -> list[Candidate]:
     """Each model at each level, from the most precise level down."""
     candidates = []
-    for text in _names(models):
+    for text in model_names(models):
         name, level = names.split_level(text, options.models)
         wanted = sorted({*quants, level} if level else quants)
         # Levels are made from the unquantized level that they are compared with.
@@ -63,7 +63,7 @@ def find_candidates(models: Paths, quants: list[str], options: WeightOptions) ->
 
 def _with_level(candidate: Candidate) -> Candidate:
     """A file's own level, where its name has none."""
-    if candidate.level is None and candidate.is_here:
+    if candidate.level is None and candidate.files and candidate.is_here:
         with suppress(Error):  # a damaged file fails later, as its own job
             level = model.inspect(candidate.files[0].path).level
             return replace(candidate, quantization=Quantization(level))
@@ -104,6 +104,10 @@ def _pull(settings: PullSettings) -> list[Path]:
     options, quants, emit = weight_options(settings), named_levels(settings), settings.on_event
     storage.sweep(options.models)
     candidates = find_candidates(settings.models, quants, options)
+    if served := next((candidate for candidate in candidates if candidate.server), None):
+        raise InputError(
+            f"{served.server} is a server, and has no file.\nUse it with eval or pick."
+        )
     if suspects := {s.label for s in candidates if settings.fresh or _is_damaged(s)}:
         for candidate in find_candidates(settings.models, quants, replace(options, refresh=True)):
             for file in candidate.files if candidate.label in suspects else ():

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import ChainMap
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener, Note, Stage
 from gguf_bleu.text import listed, roughly, size
-from gguf_bleu.weights import download, model, receipts
+from gguf_bleu.weights import download, header, model, receipts
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 from gguf_bleu.weights.hub import File
 
@@ -77,6 +78,25 @@ def foreseen(candidate: Candidate, options: WeightOptions, emit: Listener) -> mo
 
     stored = storage.cached("outlines", target.name, measure)
     return model.Outline(stored["size"], Shape(**stored["shape"])) if stored else None
+
+
+def published_outline(
+    candidate: Candidate, options: WeightOptions, emit: Listener
+) -> model.Outline | None:
+    """That of a file that is not made here. Of one on the Hub, only the header is read."""
+    if not any(file.is_remote for file in candidate.files) or is_known(candidate):
+        with suppress(InputError):  # a damaged file fails when its turn comes
+            file = known(candidate, options, emit)
+            return model.Outline(file.size, file.shape) if file else None
+        return None
+
+    def read() -> dict[str, Any]:
+        emit(Stage("check", candidate.label))
+        headers = [header.of_opening(f.path, download.opening(f), f.size) for f in candidate.files]
+        return asdict(model.outline_of(candidate.files[0].path, headers, candidate.size))
+
+    stored = storage.cached("outlines", repr(candidate.files), read)
+    return model.Outline(stored["size"], Shape(**stored["shape"]))
 
 
 def _made_so_far(candidate: Candidate, options: WeightOptions, emit: Listener) -> list[str]:

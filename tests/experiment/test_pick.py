@@ -16,7 +16,7 @@ from gguf_bleu.data.languages import Pair
 from gguf_bleu.engine import contention
 from gguf_bleu.events import Bounds, Stage, Translating
 from gguf_bleu.experiment.machine import chat_memory
-from gguf_bleu.experiment.picker import TimeBudget
+from gguf_bleu.experiment.pick.time_budget import TimeBudget
 from gguf_bleu.report import table
 from gguf_bleu.runs import store
 from gguf_bleu.settings import amounts

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gguf_bleu.experiment.search import Search
+from gguf_bleu.experiment.pick.search import Search
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import Evidence

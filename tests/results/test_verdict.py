@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from gguf_bleu import compare, evaluate, score
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.testset import TestSet
-from gguf_bleu.report.verdict import brief_change, worded
+from gguf_bleu.report.phrases import brief_change, worded
 from gguf_bleu.results import diagnosis
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.results.verdict import Procedure, RankedRun, Ranking, decide

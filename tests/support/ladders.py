@@ -9,13 +9,13 @@ GOOD = " Das Boot legt heute früh ab."
 SOURCES = [f"Boat {n} leaves." for n in range(902)]
 
 
-def ladder(folder, answers, metadata=None):
+def ladder(folder, answers, metadata=None, name="m", **options):
     folder.mkdir()
     for level, answer in answers.items():
         usual = {"general.file_type": levels.file_type(level)}
         usual |= {"general.description": "x" * int(levels.bits(level) * 1e6)}
         random_models.build_scripted(
-            folder / f"m.{level}.gguf", [answer], metadata=usual | (metadata or {})
+            folder / f"{name}.{level}.gguf", [answer], metadata=usual | (metadata or {}), **options
         )
     return folder
 

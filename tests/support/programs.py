@@ -36,6 +36,16 @@ def _serving(command, health, **options):
             process.terminate()
 
 
+@contextmanager
+def llama_server(model):
+    """Gives its address as a MODEL."""
+    port = commands.free_port()
+    command = ["llama-server", "--model", model, "--port", str(port), "--ctx-size", "4096"]
+    command += ["--threads", "1"]  # two would spin while other tests have the processors
+    with _serving(command, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
 def in_python(printed, sentences, example):
     Path("translate.py").write_text(printed, "utf-8")
     lines = "".join(f"{sentence}\n" for sentence in sentences)

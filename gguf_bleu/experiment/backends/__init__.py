@@ -4,12 +4,26 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
+from gguf_bleu import prompts
 from gguf_bleu.engine.divergence import LogitSummaries
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.work import Progress
 from gguf_bleu.runs import codec
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import Record, RunInfo, Spec
+from gguf_bleu.runs.schema import Record, RunInfo, Spec, Translation
+from gguf_bleu.weights.model import Outline
+
+REASONING_TOKENS = 2048
+"""The most that a chat model may reason for. They do not count towards the token limit."""
+
+
+def translation_of(
+    n: int, output: bytes, tokens: int, is_cut: bool, chat_answers: prompts.ChatAnswers | None
+) -> Translation:
+    if not chat_answers:
+        return Translation(n, prompts.translation(output), tokens, is_cut)
+    raw = output.decode(errors="replace")
+    return Translation(n, chat_answers.translation(n, output), tokens, is_cut, raw)
 
 
 @dataclass(frozen=True)
@@ -18,7 +32,8 @@ class Description:
 
     spec: Spec
     info: RunInfo
-    file_shape: Shape
+    file_shape: Shape | None
+    """None for a server's model."""
     adapter_size: int
     has_chat_template: bool
 
@@ -27,8 +42,17 @@ class Description:
         return codec.run_id(self.spec)
 
     @property
+    def is_for_chat(self) -> bool:
+        return self.has_chat_template and not (self.file_shape and self.file_shape.encoder)
+
+    @property
+    def outline(self) -> Outline:
+        assert self.file_shape
+        return Outline(self.info.size, self.file_shape)
+
+    @property
     def shape(self) -> Shape:
-        return self.as_run(self.file_shape)
+        return self.as_run(self.outline.shape)
 
     def as_run(self, shape: Shape) -> Shape:
         """A file's shape, with this job's type of KV cache and its adapter."""

@@ -10,12 +10,11 @@ from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.work import BLOCK, Block, Lengths, Prompt, Request
 from gguf_bleu.errors import InputError
+from gguf_bleu.experiment.backends import REASONING_TOKENS
 from gguf_bleu.experiment.backends.loader import Loader
 from gguf_bleu.experiment.backends.prepared import PreparedJob
 from gguf_bleu.runs.schema import UnknownLetters
 from gguf_bleu.settings import ARTICLE_TOKENS, MAX_TOKENS
-
-_REASONING_TOKENS = 2048
 
 
 def spans(count: int, size: int) -> list[range]:
@@ -126,7 +125,7 @@ class Blocks:
         for n, request in block.requests.items():
             room = int(min(self._room(block, request), MAX_TOKENS))
             limit = min(request.limit, room)
-            reasoning = min(_REASONING_TOKENS, room - limit) if self.prepared.chat_answers else 0
+            reasoning = min(REASONING_TOKENS, room - limit) if self.prepared.chat_answers else 0
             expected = min(request.expected, limit)
             requests[n] = replace(request, limit=limit, expected=expected, reasoning=reasoning)
         return replace(block, requests=requests)

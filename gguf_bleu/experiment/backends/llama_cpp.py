@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import asdict, replace
 from functools import cached_property, partial
-from typing import cast
 
 from gguf_bleu import forecast, prompts, storage
 from gguf_bleu.engine import driver_check, tasks
@@ -23,7 +22,7 @@ from gguf_bleu.engine.work import (
 from gguf_bleu.errors import AllocationError, TooLargeError
 from gguf_bleu.events import Note, Stage
 from gguf_bleu.experiment import machine
-from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Update
+from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Update, translation_of
 from gguf_bleu.experiment.backends.blocks import Blocks, spans
 from gguf_bleu.experiment.backends.loader import Loader, Placer
 from gguf_bleu.experiment.backends.prepared import PreparedJob
@@ -230,11 +229,8 @@ class LlamaCppBackend(Backend):
         return seconds
 
     def _row(self, done: Completion) -> Translation:
-        n = done.index
-        if not (answers := self.prepared.chat_answers):
-            return Translation(n, prompts.translation(done.text), done.tokens, done.cut)
-        raw = done.text.decode(errors="replace")
-        return Translation(n, answers.translation(n, done.text), done.tokens, done.cut, raw)
+        answers = self.prepared.chat_answers
+        return translation_of(done.index, done.text, done.tokens, done.cut, answers)
 
 
 def _end(blocks: Sequence[Block]) -> int:
@@ -250,47 +246,48 @@ def _overall(progress: Progress[Outcome], blocks: Sequence[Block]) -> Progress[O
     return replace(progress, fraction=fraction, prompts_read=read)
 
 
-def _measured_chat_speed(prepared: PreparedJob, context: int) -> float | None:
-    if not prepared.has_file:  # a speed is not worth getting it again
-        return None
+def _measured_chat_speed(prepared: PreparedJob, context: int) -> tuple[float, bool]:
+    """With it, whether other programs kept the machine busy."""
     job, shape = prepared.job, prepared.shape
-    tokens = machine.chat_tokens(shape, context)
-    lengths = Lengths(
-        count=1,
-        prefix=0,
-        prompt=1,
-        output=tokens,
-        likely_cells=1,
-        limit_cells=tokens,
-        longest_cells=tokens,
-    )
-    options = replace(job.recipe.placement, parallel=1)
     prepared.emit(Stage("measure", f"the speed of {job.candidate.label}"))
     with Worker(prepared.emit, prepared.verbose) as worker:
         simulate = machine.simulator(worker, prepared.model.files[0], shape)
-        sized = machine.require_plan(
-            job.candidate, shape, worker.machine(), lengths, options, simulate
+        sized = machine.chat_plan(
+            job.candidate, shape, worker.machine(), context, job.recipe.placement, simulate
         )
         # llama.cpp's own programs repack whatever they can, which suits a single sequence.
         plan = replace(sized.plan, repack=not sized.plan.layers)
         worker.call(tasks.load, replace(prepared.setup(sized), plan=plan, pinned=False))
+        best = 0.0
         for _ in range(_SPEED_TRIES):
             contention = Contention()
-            tokens_per_second = worker.call(tasks.chat_speed, _CHAT_QUESTION)
+            best = max(best, worker.call(tasks.chat_speed, _CHAT_QUESTION))
             if not contention.was_busy:
-                return tokens_per_second
-    return None
+                return best, False
+    return best, True
 
 
-def chat_speed(prepared: PreparedJob, context: int) -> float | None:
-    """Tokens a second for one sequence, with as much offloaded as that context allows.
+def chat_speed(
+    prepared: PreparedJob, context: int, is_needed: bool, obtain: Callable[[], object]
+) -> float | None:
+    """Tokens a second for one sequence. None if it does not fit.
 
-    None if it does not fit, or if other programs keep the machine busy. That is not remembered.
+    Unless it `is_needed`, it is also None if the file has been removed, or if other programs keep
+    the machine busy. A speed from a busy machine is never remembered.
     """
     spec, options = prepared.spec, asdict(prepared.job.recipe.placement)
     key = [spec.model, spec.lora, options, machine.fingerprint(), context]
+    if known := storage.recall("chat speeds", key):
+        return float(known)
+    if not (prepared.has_file or is_needed):
+        return None
+    obtain()
     try:
-        speed = storage.cached("chat speeds", key, partial(_measured_chat_speed, prepared, context))
+        speed, was_busy = _measured_chat_speed(prepared, context)
     except (TooLargeError, AllocationError):
         return None
-    return cast(float | None, speed)
+    if not was_busy:
+        storage.remember("chat speeds", key, speed)
+    elif is_needed:
+        prepared.emit(Note("Other programs are keeping this machine busy, so speeds are too low."))
+    return speed if is_needed or not was_busy else None

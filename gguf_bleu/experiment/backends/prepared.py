@@ -1,6 +1,6 @@
 """A job whose GGUF file is on this machine, and what that file makes of it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -79,15 +79,11 @@ class PreparedJob:
                 f"The chat template of {self.job.candidate.name} is in Ollama's own language, and its "
                 "file has none.\nUse --prompt few-shot, or write it as a template file for --prompt."
             )
-        return self.job.layout(self.prompt_format)
+        return self.job.layout(self.prompt_format, self.style)
 
     @cached_property
     def chat_answers(self) -> prompts.ChatAnswers | None:
-        """None where the first line is the translation."""
-        test_set = self.job.test_set
-        if self.style.name != "chat":
-            return None
-        return prompts.ChatAnswers(test_set.sources, test_set.languages.target.plain_names)
+        return self.job.chat_answers(self.style)
 
     @cached_property
     def description(self) -> Description:
@@ -123,38 +119,22 @@ class PreparedJob:
 
     @property
     def info(self) -> RunInfo:
-        asked, model = self.job.info, self.model
+        asked, model = self.job.info_with(self.style), self.model
         return structs.replace(
             asked,
             quant=asked.quant if levels.is_publishers_own(asked.quant) else model.level,
             file=model.files[0].name,
             size=model.size,
             bits=model.shape.bits,
-            prompt=Path(self.style.name).name,
-            shots=asked.shots if self.style.takes_examples else 0,
             imatrix=model.imatrix,
             requantized_from=model.requantized_from,
         )
 
     @cached_property
     def spec(self) -> Spec:
-        job, recipe = self.job, self.job.recipe
-        options = asdict(recipe.placement)
-        answers = prompts.ChatAnswers.RULE if self.chat_answers else "first line"
-        return Spec(
-            model=self.model.sha256(self.emit),
-            lora=storage.sha256(self.adapter, self.emit) if self.adapter else None,
-            data=job.test_set.digest(),
-            first=job.test_set.held_out,
-            profile=job.profile.digest(),
-            prompt=[part and (part.text, part.markup) for part in self.layout],
-            sampling=recipe.sampling.values,
-            seed=recipe.seed if recipe.sampling.temperature else None,
-            max_tokens=recipe.max_tokens,
-            kv_cache=options.pop("kv_cache"),
-            placement=options,
-            engine=fingerprint() | {"answers": answers},
-        )
+        model = self.model.sha256(self.emit)
+        lora = storage.sha256(self.adapter, self.emit) if self.adapter else None
+        return self.job.spec(model, lora, self.layout, bool(self.chat_answers), fingerprint())
 
 
 def rough_plan(job: Job, prepared: PreparedJob | None, machine: Machine) -> SizedPlan | None:
@@ -173,5 +153,6 @@ def first_prompt(job: Job, prepared: PreparedJob | None) -> str | None:
         # Only its file tells how an unknown model is prompted.
         needs_file = job.recipe.style.name in ("auto", "chat", "madlad")
         is_known = job.candidate.name in catalogue.MODELS or not needs_file
-        layout = job.layout(prompts.PromptFormat()) if is_known else ()
+        usual = prompts.PromptFormat()
+        layout = job.layout(usual, job.recipe.style.settled(usual)) if is_known else ()
     return "".join(part.text for part in prompts.fill(layout, job.test_set.sources[0])) or None

@@ -25,7 +25,27 @@ class CancelledJobError(Exception):
     """What a back end raises once its job has been cancelled."""
 
 
-class Executor(Protocol):
+class BackendSource(Protocol):
+    """What can translate a job: an executor for a file, or else the job's server."""
+
+    def known(self, job: Job) -> Description | None:
+        """None if the model would first have to be downloaded or made."""
+
+    def backend(self, job: Job) -> AbstractContextManager[Backend]:
+        """It downloads or makes the model, if need be."""
+
+    def preview(self, job: Job, label: str) -> Preview: ...
+
+    def check(self, job: Job) -> None:
+        """Refuse, before any download, a job that cannot run."""
+        return
+
+    def chat_speed(self, job: Job, context: int, is_needed: bool) -> float | None:
+        """The tokens a second that one person gets here, if that can be measured."""
+        return None
+
+
+class Executor(BackendSource, Protocol):
     """The methods that have a body apply to only one kind of executor."""
 
     @property
@@ -35,16 +55,8 @@ class Executor(Protocol):
     def emit(self, event: Event) -> None:
         """The listener for all work, which a task may call from any thread."""
 
-    def known(self, job: Job) -> Description | None:
-        """None if the model would first have to be downloaded or made."""
-
-    def backend(self, job: Job) -> AbstractContextManager[Backend]:
-        """It downloads or makes the model, if need be."""
-
     def run_all(self, tasks: Sequence[Task]) -> None:
         """In order, or at the same time. An error in one ends them all."""
-
-    def preview(self, job: Job, label: str) -> Preview: ...
 
     def discard(self, finished: Sequence[Job], needed: Sequence[Job]) -> None:
         """Remove the files that this command has got for the former, unless the latter need them."""
@@ -53,10 +65,6 @@ class Executor(Protocol):
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         """End the work that other tasks are doing on these jobs, and allow no more."""
-        return
-
-    def check(self, job: Job) -> None:
-        """Refuse, before any download, a job that cannot run."""
         return
 
     def announce(self, jobs: Sequence[Job]) -> None:
@@ -73,10 +81,6 @@ class Executor(Protocol):
 
     def runs_bf16_faster(self) -> bool:
         return False
-
-    def chat_speed(self, job: Job, context: int) -> float | None:
-        """The tokens a second that one person gets here, if that can be measured."""
-        return None
 
 
 def create(settings: ExperimentSettings, fresh: bool) -> Executor:

@@ -120,10 +120,13 @@ class LocalExecutor(Executor):
         is_on_cpu = self._settings.gpu_layers == 0 or not self.machine.devices
         return is_on_cpu and storage.cached("bf16", fingerprint(), ask)
 
-    def chat_speed(self, job: Job, context: int) -> float | None:
+    def chat_speed(self, job: Job, context: int, is_needed: bool) -> float | None:
         self.unload()
         self._prefetch.stop()  # a download would slow the model
-        return llama_cpp.chat_speed(self._prepared[job], context)
+        prepared = self._prepared[job]
+        return llama_cpp.chat_speed(
+            prepared, context, is_needed, lambda: self._before_use(prepared)
+        )
 
     def _if_known(self, job: Job) -> PreparedJob | None:
         if job not in self._prepared:

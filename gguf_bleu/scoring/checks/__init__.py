@@ -200,8 +200,8 @@ def _is_clear(worse: int, better: int) -> bool:
     return sum(chances) < _RISK
 
 
-def clearly_more(found: Mapping[str, Tally]) -> list[str]:
-    return [check for check, tally in found.items() if tally.is_clearly_more]
+def clearly_more(found: Mapping[str, Tally]) -> tuple[str, ...]:
+    return tuple(check for check, tally in found.items() if tally.is_clearly_more)
 
 
 def tallies(faults: Faults, baseline: Faults, groups: Sequence[int]) -> dict[str, Tally]:

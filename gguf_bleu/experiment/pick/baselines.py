@@ -1,6 +1,5 @@
 """The candidates that `pick` can choose from, and which of them is its baseline."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,10 +25,10 @@ def is_nearly_lossless(candidate: Candidate) -> bool:
 
 
 def available(
-    settings: PickSettings, options: WeightOptions, runs_bf16_faster: bool
+    model: str, settings: PickSettings, options: WeightOptions, runs_bf16_faster: bool
 ) -> tuple[list[Candidate], list[Candidate]]:
     """All, from the most precise down, and those of them that the user has named."""
-    name, level = names.split_level(str(settings.model), options.models)
+    name, level = names.split_level(model, options.models)
     quants = [*selection.named_levels(settings), *filter(None, [level])]
     if runs_bf16_faster and set(quants).isdisjoint(levels.UNQUANTIZED):
         options = replace(options, prefers_bf16=True)
@@ -52,8 +51,7 @@ def available(
             f"{candidates[0].label} is the only level available, so there is nothing to pick from.\n"
             "Give its repo, its checkpoint or its F16 file. To score it alone, use gguf-bleu eval."
         )
-    given = os.fspath(settings.model)
-    return [replace(candidate, given=given) for candidate in ladder.by_precision(candidates)], named
+    return [replace(candidate, given=model) for candidate in ladder.by_precision(candidates)], named
 
 
 def _when_idle(machine: Machine) -> Machine:

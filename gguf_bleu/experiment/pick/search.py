@@ -4,7 +4,7 @@ So a search that is started again takes the same steps, and stored translations 
 """
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -26,19 +26,47 @@ _MISSES = 2  # size does not order quality exactly, so one miss does not end the
 class Step(Generic[C]):
     candidate: C
     sentences: int
+    rivals: tuple[C, ...] = ()
+    """In a search across models, the others that must have as many sentences."""
 
 
-def _shares(candidates: Sequence[C], start: int) -> dict[C, float]:
-    """Most of the risk goes to where the answer is likeliest."""
-    if not candidates:
-        return {}
-    weights = {}
-    larger, smaller = candidates[:start][::-1], candidates[start + 1 :]
-    for side, part in ((larger, _LARGER_SHARE), (smaller, 1 - _LARGER_SHARE)):
-        for distance, candidate in enumerate(side):
-            weights[candidate] = (1 - _START_SHARE) * part * (1 - _FALL) * _FALL**distance
-    weights[candidates[start]] = _START_SHARE
-    return {candidate: weights[candidate] / sum(weights.values()) for candidate in candidates}
+class LevelOrder(Generic[C]):
+    """The order in which one model's levels are tried, and each one's share of the risk."""
+
+    def __init__(self, candidates: Sequence[C], start: C | None) -> None:
+        """`candidates` go from the largest down."""
+        self.candidates = list(candidates)
+        self.start_place = 0 if start is None else self.candidates.index(start)
+        self.shares = self._shares() if candidates else {}
+
+    def _shares(self) -> dict[C, float]:
+        """Most of the risk goes to where the answer is likeliest."""
+        candidates, start, weights = self.candidates, self.start_place, {}
+        larger, smaller = candidates[:start][::-1], candidates[start + 1 :]
+        for side, part in ((larger, _LARGER_SHARE), (smaller, 1 - _LARGER_SHARE)):
+            for distance, candidate in enumerate(side):
+                weights[candidate] = (1 - _START_SHARE) * part * (1 - _FALL) * _FALL**distance
+        weights[candidates[start]] = _START_SHARE
+        return {candidate: weights[candidate] / sum(weights.values()) for candidate in candidates}
+
+    def to_try(
+        self, shown: Collection[C], is_usable: Callable[[C], bool], misses: int = _MISSES
+    ) -> list[C]:
+        """Those that could beat the ones `shown` to be within the margin, the most urgent first.
+
+        The way down ends after so many `misses` in a row.
+        """
+        places = [n for n, candidate in enumerate(self.candidates) if candidate in shown]
+        place = places[-1] + 1 if places else self.start_place
+        smaller = list(filter(is_usable, self.candidates[place:]))
+        larger = [] if places else list(filter(is_usable, self.candidates[:place][::-1]))
+        return [*smaller[:1], *larger, *smaller[1:misses]]
+
+
+def is_hopeless(losses: Losses, schedule: Schedule, risk: float, margin: float) -> bool:
+    """All the sentences that are left would hardly bring it within the margin."""
+    count = schedule.limit
+    return losses.foreseen(count, schedule.threshold(count, risk), _GOOD_LUCK) > margin
 
 
 class Search(Generic[C]):
@@ -56,8 +84,8 @@ class Search(Generic[C]):
         """`candidates` go from the largest down. Those `named` are tried whatever else is found."""
         self.candidates, self.margin, self.schedule = list(candidates), margin, schedule
         self.start, self.named, self.seeks_smallest = start, named, seeks_smallest
-        self._start_place = 0 if start is None else self.candidates.index(start)
-        self.shares = _shares(candidates, self._start_place)
+        self._order = LevelOrder(candidates, start)
+        self.shares = self._order.shares
         self.evidence: dict[C, CandidateEvidence] = {}
         self.findings: dict[C, Finding] = {}
         self._risks: dict[C, float] = {}
@@ -79,12 +107,12 @@ class Search(Generic[C]):
         self._failed.add(candidate)
 
     def next_step(self) -> Step[C] | None:
-        in_order = [*self.candidates[self._start_place :][:1], *self.candidates]
+        in_order = [*self.candidates[self._order.start_place :][:1], *self.candidates]
         owed = [other for other in in_order if other in self.named and other not in self.evidence]
         for candidate in (*owed, *self._contenders()):
             if candidate not in self._failed:
                 seen = self.evidence[candidate].sentences if candidate in self.evidence else 0
-                return Step(candidate, next(n for n in self.schedule.counts if n > seen))
+                return Step(candidate, self.schedule.after(seen))
         return None
 
     def still_needed(self) -> list[C]:
@@ -97,14 +125,9 @@ class Search(Generic[C]):
     def _contenders(self) -> Iterator[C]:
         """The open candidates that could still change the answer, the most urgent first."""
         shown = self._with_outcome("within")
-        if shown and not self.seeks_smallest:
-            return
-        place = self.candidates.index(shown[-1]) + 1 if shown else self._start_place
-        smaller, larger = (
-            [candidate for candidate in side if candidate not in self._failed]
-            for side in (self.candidates[place:], [] if shown else self.candidates[:place][::-1])
-        )
-        yield from filter(self._is_open, [*smaller[:1], *larger, *smaller[1:_MISSES]])
+        if self.seeks_smallest or not shown:
+            to_try = self._order.to_try(shown, lambda candidate: candidate not in self._failed)
+            yield from filter(self._is_open, to_try)
 
     def _is_open(self, candidate: C) -> bool:
         if candidate not in self.evidence:
@@ -119,20 +142,13 @@ class Search(Generic[C]):
         is_likely = finding.loss < self.margin and not self._with_outcome("within")
         risk = self._risks[candidate]
         return is_likely or not any(
-            self._is_hopeless(pair.losses, risk) for pair in tested.evidence
-        )
-
-    def _is_hopeless(self, losses: Losses, risk: float) -> bool:
-        """All the sentences that are left would hardly bring it within the margin."""
-        count = self.schedule.limit
-        return (
-            losses.foreseen(count, self.schedule.threshold(count, risk), _GOOD_LUCK) > self.margin
+            is_hopeless(pair.losses, self.schedule, risk, self.margin) for pair in tested.evidence
         )
 
     def _could_be_shown(self, candidate: C) -> bool:
         """Not if the set is too small even for translations that equal the baseline's."""
         first = next(iter(self.evidence.values()))
-        is_larger = self.candidates.index(candidate) < self._start_place
+        is_larger = self.candidates.index(candidate) < self._order.start_place
         risk = verdict.RISK * (self.shares[candidate] if is_larger else 1)
         worst = max(pair.losses.one_worst_case(self.schedule.limit) for pair in first.evidence)
         return worst * -math.log(risk) < self.margin

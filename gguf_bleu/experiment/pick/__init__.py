@@ -1,39 +1,56 @@
 """`pick`: only the candidates and sentences that the answer needs."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
 from gguf_bleu import storage
-from gguf_bleu.engine import builds, placement
+from gguf_bleu.engine import builds
 from gguf_bleu.errors import InputError
-from gguf_bleu.events import Note
-from gguf_bleu.experiment import baselines
 from gguf_bleu.experiment.design import Experiment, with_largest_set
-from gguf_bleu.experiment.executors import Executor
-from gguf_bleu.experiment.picker import OutOfTimeError, Picker, TimeBudget, label
+from gguf_bleu.experiment.pick import memory
+from gguf_bleu.experiment.pick.level_picker import LevelPicker
+from gguf_bleu.experiment.pick.model_picker import ModelPicker
+from gguf_bleu.experiment.pick.picker import Picker, SearchSetup
+from gguf_bleu.experiment.pick.time_budget import OutOfTimeError, TimeBudget
 from gguf_bleu.experiment.session import Session
-from gguf_bleu.results import caveats, of_runs, provenance
+from gguf_bleu.paths import is_server
+from gguf_bleu.results import of_runs, provenance
 from gguf_bleu.results.export import Output, Translations, checked_export
-from gguf_bleu.results.result import Interrupted, Result, SearchEnd, Stop, Untried, Verdict
+from gguf_bleu.results.result import Interrupted, Result, SearchEnd, Stop, Verdict
 from gguf_bleu.results.scoring import Scoring
-from gguf_bleu.results.verdict import Grounds, MemoryBudget, Procedure, SearchState
+from gguf_bleu.results.verdict import Grounds, Procedure
 from gguf_bleu.runs.labels import pair_label
-from gguf_bleu.runs.schema import InterimAnalysis
 from gguf_bleu.scoring.sequential import USUAL_LIMIT, Schedule
 from gguf_bleu.settings import PickSettings, amounts
-from gguf_bleu.weights import hub, names, supply
+from gguf_bleu.weights import hub, model_ladders, names, selection, supply
 from gguf_bleu.weights.candidates import Candidate
 
 
-def _memory_budget(settings: PickSettings, executor: Executor) -> MemoryBudget | None:
-    if settings.fit is None:
-        return None
-    if str(settings.fit).lower() != "gpu":
-        return MemoryBudget(amounts.size(settings.fit), settings.context)
-    if not (devices := executor.machine.devices):
-        raise InputError("--fit gpu: llama.cpp sees no GPU.\nGive a size, or run gguf-bleu doctor.")
-    return MemoryBudget(sum(map(placement.room, devices)), settings.context)
+def _given(settings: PickSettings) -> list[str]:
+    is_one = isinstance(settings.model, str | os.PathLike)
+    return selection.model_names(settings.model) if is_one or settings.model else []
+
+
+def _kind_of_picker(settings: PickSettings, session: Session) -> Callable[[SearchSetup], Picker]:
+    """One model's levels are compared with a precise level of it. Anything else is across models."""
+    folder = storage.models_dir(settings.models_dir)
+    models = model_ladders.with_families_expanded(_given(settings), folder)
+    if len(models) == 1 and not (settings.min_speed or is_server(models[0])):
+        budget = None if settings.fit is None else memory.budget(settings, session.executor)
+        return lambda setup: LevelPicker(setup, models[0], budget)
+    shared_budget = memory.budget(settings, session.executor)
+    quants = selection.named_levels(settings)
+
+    def across_models(setup: SearchSetup) -> Picker:
+        weights = setup.experiment.weights
+        if models:
+            return ModelPicker(setup, model_ladders.named(models, quants, weights), shared_budget)
+        here = model_ladders.on_this_machine(quants, weights, session.emit)
+        return ModelPicker(setup, here, shared_budget)
+
+    return across_models
 
 
 def _whole_experiment(settings: PickSettings) -> Experiment:
@@ -47,73 +64,49 @@ def _whole_experiment(settings: PickSettings) -> Experiment:
     return whole
 
 
-def _analyses(picker: Picker) -> dict[Candidate, InterimAnalysis]:
-    """The last of each candidate that has been tried, with the baseline first."""
-    if not picker.baseline_sentences:
-        return {}
-    total = picker.schedule.total
-    found = {picker.baseline: InterimAnalysis(picker.baseline_sentences, None, total)}
-    for candidate in picker.search.tried:
-        evidence = picker.search.evidence[candidate]
-        found[candidate] = InterimAnalysis(evidence.sentences, evidence.share, total)
-    return found
-
-
-def _untried(picker: Picker, tried: Mapping[Candidate, object]) -> list[Untried]:
-    """Those that were named, or that turned out to be out of the question."""
-    return [
-        Untried(label(other), picker.file_size(other), picker.excluded.get(other, "not reached"))
-        for other in picker.candidates
-        if other not in tried and (other in picker.named or other in picker.excluded)
+def _with_demands(result: Result, picker: Picker) -> Result:
+    """Each run's speed and memory in a chat."""
+    needs = picker.memory.needs if picker.memory else {}
+    runs = [
+        replace(
+            run, chat_tokens_per_second=picker.speeds.get(run.label), memory=needs.get(run.label)
+        )
+        for run in result.runs
     ]
-
-
-def _with_speeds(result: Result, speeds: Mapping[str, float | None]) -> Result:
-    runs = [replace(run, chat_tokens_per_second=speeds.get(run.label)) for run in result.runs]
-    return replace(result, runs=runs, pairs=[_with_speeds(pair, speeds) for pair in result.pairs])
+    return replace(result, runs=runs, pairs=[_with_demands(pair, picker) for pair in result.pairs])
 
 
 def _result(picker: Picker, stopped_by: Stop | None) -> Result:
     """However far the search has come."""
-    analyses, schedule, start = _analyses(picker), picker.schedule, picker.search.start
+    analyses = picker.analyses()
     procedure = Procedure(
-        schedule=schedule,
+        schedule=picker.schedule,
         shares=[analysis.share for analysis in analyses.values() if analysis.share],
-        search=SearchState(
-            stopped_by=stopped_by,
-            can_raise_limit=schedule.limit < schedule.total,
-            memory=picker.memory,
-            start=label(start) if start else "",
-            context=picker.context,
-        ),
+        search=picker.state(stopped_by),
     )
-    end = SearchEnd(stopped_by, _untried(picker, analyses))
+    end = SearchEnd(stopped_by, picker.untried())
     if not analyses:
-        verdict = Verdict(picker.scorings[0].margin, None, [], grounds=Grounds(procedure))
-        return Result(picker.experiment.test_sets[0], verdict=verdict, search=end)
+        verdict = Verdict(picker.margin, None, [], grounds=Grounds(procedure))
+        test_set = picker.experiment.test_sets[0]
+        return Result(test_set, verdict=verdict, search=end, failures=picker.failures)
 
     rows = []
     for candidate, analysis in analyses.items():
         for job in picker.jobs[candidate]:
             picker.session.mark(job, analysis)
-        runs = (picker.runs[job].first(analysis.sentences) for job in picker.jobs[candidate])
+        runs = picker.runs_of(candidate, analysis.sentences)
         rows.append([replace(run, analysis=analysis) for run in runs])
     picker.session.executor.unload()  # a metric may need the memory
-    pairs, labels = list(zip(*rows, strict=True)), list(map(label, analyses))
-    result = _with_speeds(of_runs.result(pairs, picker.scorings, labels, procedure), picker.speeds)
+    pairs, labels = list(zip(*rows, strict=True)), [picker.labels[each] for each in analyses]
+    result = _with_demands(of_runs.result(pairs, picker.scorings, labels, procedure), picker)
     if result.verdict and result.verdict.likely and not stopped_by:
         end = replace(end, stopped_by="sentences")
-    notes = list(result.notes)
-    if not baselines.is_nearly_lossless(picker.baseline):
-        name = label(picker.baseline)
-        notes.insert(
-            0, f"The baseline {name} has a loss of its own, which these figures leave out."
-        )
+    notes = [*picker.notes(), *result.notes]
     return replace(result, notes=notes, failures=picker.failures, search=end)
 
 
 def _pull_command(chosen: Candidate, settings: PickSettings) -> str:
-    name = names.split_level(str(settings.model), storage.models_dir(settings.models_dir))[0]
+    name = names.split_level(chosen.given, storage.models_dir(settings.models_dir))[0]
     options = settings.arguments({"models_dir", "imatrix", "requantize"}.__contains__) or []
     if chosen.checkpoint and chosen.made_from == "BF16":
         options += ["--quants", "BF16"]  # or it would be made from F16, and be another file
@@ -123,8 +116,9 @@ def _pull_command(chosen: Candidate, settings: PickSettings) -> str:
 def _with_file(result: Result, picker: Picker, settings: PickSettings, is_over: bool) -> Result:
     """The answer's file, or the way to get it. A search that is over discards all others."""
     assert result.search
-    run = result.recommended_run
-    chosen = next((other for other in picker.jobs if run and label(other) == run.label), None)
+    run = result.answer
+    with_files = (candidate for candidate in picker.jobs if candidate.files)
+    chosen = next((c for c in with_files if run and picker.labels[c] == run.label), None)
     model = supply.known(chosen, picker.experiment.weights, picker.session.emit) if chosen else None
     is_here = model is not None and all(file.exists() for file in model.files)
     if is_over:
@@ -134,6 +128,13 @@ def _with_file(result: Result, picker: Picker, settings: PickSettings, is_over: 
     file = str(model.files[0]) if model and is_here else None
     pull = _pull_command(chosen, settings) if chosen and not is_here else None
     return replace(result, search=replace(result.search, file=file, pull=pull))
+
+
+def _with_own_command(result: Result, settings: PickSettings, scoring: Scoring) -> Result:
+    """A run's own command names only its model, and so would not repeat a search across models."""
+    work = provenance.work_words("pick", _given(settings), settings)
+    commands = [provenance.command(work, scoring.words)] if work and result.commands else []
+    return replace(result, commands=commands)
 
 
 def _with_next_command(result: Result, settings: PickSettings, available: int) -> Result:
@@ -148,7 +149,7 @@ def _with_next_command(result: Result, settings: PickSettings, available: int) -
         settings = replace(settings, limit=available)
     if (options := settings.arguments()) is None:
         return result
-    command = builds.typed(["gguf-bleu", "pick", str(settings.model), *options])
+    command = builds.typed(["gguf-bleu", "pick", *_given(settings), *options])
     return replace(result, search=replace(end, command=command))
 
 
@@ -169,34 +170,29 @@ def _run(asked: PickSettings) -> Result:
     time_budget = TimeBudget(amounts.seconds(asked.time), asked.on_event)
     settings = replace(asked, on_event=time_budget.listen)
     with Session(settings) as session:
-        memory = _memory_budget(settings, session.executor)
+        new_picker = _kind_of_picker(settings, session)
         whole = _whole_experiment(settings)
         schedule = Schedule(whole.available, min(whole.available, settings.limit or USUAL_LIMIT))
         drawn = whole.drawn_at_random(schedule.limit, settings.seed, settings.limit)
         scorings = Scoring.of_each(settings, drawn.test_sets)
-        prefers_bf16 = session.executor.runs_bf16_faster()
-        candidates, named = baselines.available(settings, whole.weights, prefers_bf16)
-        inputs = whole.inputs_with(candidates)
+        picker = new_picker(
+            SearchSetup(
+                settings=settings,
+                experiment=drawn,
+                session=session,
+                scorings=scorings,
+                schedule=schedule,
+                time_budget=time_budget,
+            )
+        )
+        inputs = whole.inputs_with(list(picker.labels))
         labels = [
-            pair_label(label(candidate), test_set, len(whole.pairs))
-            for candidate, test_set in product(candidates, whole.test_sets)
+            pair_label(label, test_set, len(whole.pairs))
+            for label, test_set in product(picker.labels.values(), whole.test_sets)
         ]
         export = checked_export(settings, labels, inputs)
-        if not memory and (warning := caveats.on_small_set(schedule.limit, scorings[0])):
-            session.emit(Note(warning))
-        picker = Picker(
-            experiment=drawn,
-            candidates=candidates,
-            named=named,
-            session=session,
-            scorings=scorings,
-            schedule=schedule,
-            time_budget=time_budget,
-            memory=memory,
-            context=settings.context,
-        )
         if settings.dry_run:
-            return Result(drawn.test_sets[0], previews=picker.previews())
+            return Result(drawn.test_sets[0], previews=picker.previews(), failures=picker.failures)
 
         stopped_by: Stop | None = None
         interruption = None
@@ -211,6 +207,7 @@ def _run(asked: PickSettings) -> Result:
             scorings[0].deciding.release()
         result = _with_file(_result(picker, stopped_by), picker, asked, is_over=not stopped_by)
 
+    result = _with_own_command(result, asked, scorings[0])
     result = replace(_with_next_command(result, asked, whole.available), inputs=inputs)
     if export and result.by_pair:
         export.write(_in_set_order(result, whole, drawn), settings.on_event)

@@ -1,0 +1,301 @@
+"""Picking among several models, each at the levels that fit."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from gguf_bleu.engine.placement import SizedPlan
+from gguf_bleu.events import Note
+from gguf_bleu.experiment import machine
+from gguf_bleu.experiment.pick.memory import nothing_fits
+from gguf_bleu.experiment.pick.model_levels import ModelLevels
+from gguf_bleu.experiment.pick.model_search import ModelSearch
+from gguf_bleu.experiment.pick.picker import TOO_LARGE, Picker, SearchSetup
+from gguf_bleu.experiment.pick.search import Step
+from gguf_bleu.experiment.pick.speed import SpeedForecast
+from gguf_bleu.results.result import Preview, Stop, Untried
+from gguf_bleu.results.verdict import AcrossModels, MemoryBudget, SearchState
+from gguf_bleu.runs.labels import full_labels
+from gguf_bleu.runs.schema import InterimAnalysis
+from gguf_bleu.text import listed, size, size_up
+from gguf_bleu.weights import ladder, supply
+from gguf_bleu.weights.candidates import Candidate
+
+_TOO_SLOW, _NO_TRANSLATOR = "too slow", "does not translate"
+
+
+class ModelPicker(Picker):
+    memory: MemoryBudget
+
+    def __init__(
+        self, setup: SearchSetup, ladders: Sequence[list[Candidate]], memory: MemoryBudget
+    ) -> None:
+        every = [candidate for candidates in ladders for candidate in candidates]
+        infos = [setup.experiment.jobs(candidate)[0][0].info for candidate in every]
+        super().__init__(setup, dict(zip(every, full_labels(infos), strict=True)))
+        self.memory = memory
+        self._placement = self.experiment.pairs[0].recipes[0].placement
+        cache, weights = self._placement.kv_cache, self.experiment.weights
+        self._models = [ModelLevels(each, memory, cache, weights, self._emit) for each in ladders]
+        self._model_of = {c: model for model in self._models for c in model.candidates}
+        self._search = ModelSearch(self.margin, self.schedule, self._size, self._compare)
+        self._search_lock = threading.RLock()
+        self._forecast = SpeedForecast()
+        self._diagnoses: dict[Candidate, str] = {}
+        self._planned: dict[ModelLevels, list[Candidate]] = {}
+        """The models that are still to be started, with the levels that each may be tried at."""
+
+    def run(self) -> None:
+        self._plan()
+        self._executor.run_all([(m.name, partial(self._start, m)) for m in self._planned])
+        while step := self._search.next_step():
+            self._take(step)
+
+    def previews(self) -> list[Preview]:
+        self._plan()
+        for model, (first, *_) in self._planned.items():
+            job = self._new_jobs(first)[0]
+            self._settle_prompt(first, self.session.source_of(job).known(job), model.candidates)
+        return [self._preview(first) for first, *_ in self._planned.values()]
+
+    # Before any download
+
+    def _plan(self) -> None:
+        """The smallest models go first, so that a search which is stopped has some answer."""
+        planned = {}
+        for model in self._models:
+            with self._containing_failure(model.candidates[-1]):
+                model.read_published_outline()
+                if first := model.best_fitting:
+                    planned[model] = [first, *self._below(first)]
+        if not planned and not self.excluded:
+            smallest = min((model.candidates[-1] for model in self._models), key=self._need)
+            raise nothing_fits(self.memory, self.labels[smallest], self._need(smallest))
+        self._planned = dict(sorted(planned.items(), key=lambda item: item[1][0].size))
+        self._announce()
+
+    def _below(self, first: Candidate) -> list[Candidate]:
+        return self._model_of[first].below(first, keeps_all=bool(self.settings.quants))
+
+    def _announce(self) -> None:
+        self._emit(Note(f"Comparing the models that fit {self.memory}:"))
+        for model, levels in self._planned.items():
+            self._emit(Note(f"  {model.name}: {self._plan_in_words(model, levels)}"))
+        firsts = [first for first, *_ in self._planned.values()]
+        every = [candidate for levels in self._planned.values() for candidate in levels]
+        least, most = supply.download_size(firsts), supply.download_size(every)
+        if most:
+            at_most = f" to begin with, and at most {size(most)}" if most > least else ""
+            self._emit(Note(f"That means downloading {size(least)}{at_most}."))
+
+    def _plan_in_words(self, model: ModelLevels, levels: Sequence[Candidate]) -> str:
+        def with_download(candidate: Candidate) -> str:
+            count = 0 if candidate.is_made else supply.download_size([candidate])
+            return f"{candidate.level} ({size(count)})" if count else str(candidate.level)
+
+        first, *others = levels
+        if first.server:
+            return "on a server"
+        if not model.shape(first):
+            count = supply.download_size([first])
+            return (
+                "its checkpoint" + (f" ({size(count)})" if count else "") + ", to make levels from"
+            )
+        then = f", and then perhaps {listed(map(with_download, others))}" if others else ""
+        return with_download(first) + then
+
+    # Each model's first level
+
+    def _start(self, model: ModelLevels) -> None:
+        """Have the best of its levels that fits and works translate. On a cluster, in a thread."""
+        if origin := model.origin:
+            with self._containing_failure(model.candidates[-1]):
+                model.outline = self._describe(self._new_jobs(origin)[0]).outline
+        if not (origin and model.origin):
+            model.first = next(
+                filter(self._translates_first_sentences, self._to_start(model)), None
+            )
+        if not (first := model.first):
+            del self._planned[model]
+            return
+        with self._search_lock:
+            if diagnosis := self._why_no_translator(first, self.schedule.counts[0]):
+                self.excluded[first], self._diagnoses[first] = _NO_TRANSLATOR, diagnosis
+                self._emit(Note(f"{self.labels[first]} {diagnosis}"))
+            else:
+                smaller = self._below(first)
+                self._search.add_model(first, smaller, ladder.nearest_to_usual(smaller))
+                self._report_bounds(first)
+            del self._planned[model]
+            self._discard_unneeded()
+
+    def _to_start(self, model: ModelLevels) -> Iterator[Candidate]:
+        """Its best level that fits. If that is too slow or fails, then the usual smaller ones."""
+        if first := model.best_fitting:
+            yield first
+            yield from self._below(first)
+
+    def _translates_first_sentences(self, candidate: Candidate) -> bool:
+        if self._admit(candidate):
+            for _, translate in self._tasks(candidate, self.schedule.counts[0]):
+                translate()
+            self._measure_speed(candidate)
+        return candidate not in self.excluded
+
+    # Admitting a candidate
+
+    def _admit(self, candidate: Candidate) -> bool:
+        """Get its file, which tells for certain whether it fits, and how fast it is."""
+        if candidate not in self.jobs and candidate not in self.excluded:
+            with self._containing_failure(candidate):
+                self._require_speed(candidate, self._speed_at_best(candidate))
+                if candidate not in self.excluded:
+                    self._obtain_within_budgets(candidate)
+        return candidate not in self.excluded
+
+    def _obtain_within_budgets(self, candidate: Candidate) -> None:
+        model, label = self._model_of[candidate], self.labels[candidate]
+        self._discard_unneeded(candidate)
+        if not model.first:
+            description = self._describe(self._new_jobs(candidate)[0])
+            self._settle_prompt(candidate, description, model.candidates)
+        if not (obtained := self._obtain(candidate)) or candidate.server:
+            return
+        self.memory.needs[label] = machine.chat_memory(obtained.shape, self.memory.context)
+        if not self.memory.holds(label):
+            self.excluded[candidate] = TOO_LARGE
+        elif self.settings.min_speed:
+            self._measure_speed(candidate)
+            if (speed := self.speeds.get(label)) and (sized := self._chat_plan(candidate)):
+                self._forecast.learn(model, sized, speed)
+            self._require_speed(candidate, speed or 0)
+
+    def _chat_plan(self, candidate: Candidate) -> SizedPlan | None:
+        if not (shape := self._model_of[candidate].shape(candidate)):
+            return None
+        here, context = self._executor.machine, self.memory.context
+        return machine.chat_plan(candidate, shape, here, context, self._placement)
+
+    def _speed_at_best(self, candidate: Candidate) -> float:
+        if not (self.settings.min_speed and (sized := self._chat_plan(candidate))):
+            return math.inf
+        return self._forecast.at_best(self._model_of[candidate], sized)
+
+    def _require_speed(self, candidate: Candidate, tokens_per_second: float) -> None:
+        if tokens_per_second < (self.settings.min_speed or 0):
+            self.excluded.setdefault(candidate, _TOO_SLOW)
+
+    def _need(self, candidate: Candidate) -> int:
+        needs, label = self.memory.needs, self.labels[candidate]
+        return needs.get(label) or self._model_of[candidate].need(candidate)
+
+    def _size(self, candidate: Candidate) -> tuple[float, ...]:
+        """A file is preferred to a server, whose size is unknown."""
+        return (math.inf,) if candidate.server else (self._need(candidate), candidate.size)
+
+    def _discard_unneeded(self, *next_needed: Candidate) -> None:
+        if self.settings.discard:
+            with self._search_lock:
+                waiting = (
+                    candidate
+                    for levels in list(self._planned.values())
+                    for candidate in levels
+                    if candidate not in self.excluded
+                )
+                self.keep_only([*next_needed, *self._search.still_needed(), *waiting])
+
+    # The later steps
+
+    def _take(self, step: Step[Candidate]) -> None:
+        candidates = [step.candidate, *step.rivals]
+        self._advance(list(filter(self._admit, candidates)), step.sentences)
+        if failed := [candidate for candidate in candidates if candidate in self.excluded]:
+            for candidate in failed:
+                self._search.drop(candidate)
+        else:
+            self._search.record(candidates, step.sentences)
+            self._report_bounds(step.candidate)
+
+    def _report_bounds(self, latest: Candidate) -> None:
+        search = self._search
+        if len(search.findings) > 1:
+            found = ((c, search.sentences[c], f.worst) for c, f in search.findings.items())
+            self._report(found, latest)
+
+    # What it has found
+
+    def analyses(self) -> dict[Candidate, InterimAnalysis]:
+        search, total = self._search, self.schedule.total
+        if not (baseline := search.baseline):
+            return {}
+        others = (c for c in self.labels if c in search.findings and c != baseline)
+        return {baseline: InterimAnalysis(search.sentences[baseline], None, total)} | {
+            other: InterimAnalysis(search.sentences[other], search.shares[other], total)
+            for other in others
+        }
+
+    def untried(self) -> list[Untried]:
+        return [
+            Untried(
+                label=label,
+                size=candidate.size,
+                reason=self._reason(candidate),
+                model=candidate.name,
+                quant=candidate.level,
+                memory=self._known_need(candidate),
+            )
+            for candidate, label in self.labels.items()
+            if candidate not in self._search.findings
+        ]
+
+    def _known_need(self, candidate: Candidate) -> int | None:
+        return self._need(candidate) if self._model_of[candidate].shape(candidate) else None
+
+    def _reason(self, candidate: Candidate) -> str:
+        model = self._model_of[candidate]
+        if candidate in self.excluded:
+            return self.excluded[candidate]
+        if self._need(candidate) > self.memory.size:
+            return TOO_LARGE
+        if model in self._planned:
+            return "not reached"
+        if model.first not in self._search.findings:
+            return self.excluded.get(model.first or model.candidates[-1], "not needed")
+        return "behind" if self._search.is_behind(model.first) else "not needed"
+
+    def _why_left_out(self, model: ModelLevels) -> str:
+        """For a model that has no level in the result."""
+        smallest = model.candidates[-1]
+        if model in self._planned:
+            return f"{model.name} was not reached."
+        if model.first in self._diagnoses:
+            return f"{self.labels[model.first]} {self._diagnoses[model.first]}"
+        reasons = {self._reason(candidate) for candidate in model.candidates}
+        if _TOO_SLOW in reasons:
+            speeds = (self.speeds.get(self.labels[level]) or 0 for level in model.candidates)
+            fastest = max(speeds)
+            how_fast = (
+                f"{fastest:.1f}" if fastest else f"far fewer than {self.settings.min_speed:,.10g}"
+            )
+            verb = "writes at most" if fastest else "would write"
+            return f"{model.name} is too slow: it {verb} {how_fast} tokens a second here."
+        if reasons == {TOO_LARGE}:
+            need = ("" if self._known_need(smallest) else "over ") + size_up(self._need(smallest))
+            return f"{model.name} does not fit: its smallest level needs {need}."
+        copies = [reason for reason in reasons if reason.startswith("same as")]
+        return (
+            f"{model.name} is the {min(copies)}." if copies else f"{model.name} could not be run."
+        )
+
+    def state(self, stopped_by: Stop | None) -> SearchState:
+        search, labels = self._search, self.labels
+        left_out = (m for m in self._models if m.first not in search.findings)
+        across = AcrossModels(
+            findings={labels[candidate]: found for candidate, found in search.findings.items()},
+            recommended=labels[search.recommended] if search.recommended else None,
+            likely=labels[search.likely] if search.likely else None,
+            has_reached_all=not self._planned,
+            left_out=list(map(self._why_left_out, left_out)),
+        )
+        return SearchState(stopped_by, self.memory, self.settings.context, across_models=across)

@@ -1,0 +1,222 @@
+"""What both kinds of search do with real models: get a file, translate with it, and compare it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gguf_bleu import events, prompts
+from gguf_bleu.errors import Error, TooLargeError
+from gguf_bleu.events import Bound, Bounds, Note
+from gguf_bleu.experiment.backends import Description
+from gguf_bleu.experiment.design import Experiment
+from gguf_bleu.experiment.executors import Task
+from gguf_bleu.experiment.jobs import Job
+from gguf_bleu.experiment.pick.time_budget import TimeBudget
+from gguf_bleu.experiment.session import Session
+from gguf_bleu.results import of_runs
+from gguf_bleu.results.result import Failure, Preview, Stop, Untried
+from gguf_bleu.results.scoring import Scoring
+from gguf_bleu.results.verdict import MemoryBudget, SearchState
+from gguf_bleu.runs.labels import pair_label
+from gguf_bleu.runs.run import Run
+from gguf_bleu.runs.schema import InterimAnalysis
+from gguf_bleu.scoring.sequential import Schedule
+from gguf_bleu.scoring.verdict import Evidence, Finding
+from gguf_bleu.settings import PickSettings
+from gguf_bleu.weights import supply
+from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.hub import ModelChangedError
+
+TOO_LARGE = "too large"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSetup:
+    """All that a search has to work with, but its candidates."""
+
+    settings: PickSettings
+    experiment: Experiment
+    session: Session
+    scorings: Sequence[Scoring]
+    schedule: Schedule
+    time_budget: TimeBudget
+
+
+def _seconds_to(run: Run, count: int) -> float:
+    """At the pace that it has had."""
+    tokens = sum(row.tokens for row in run.rows.values())
+    if not (tokens and run.cost.tokens):
+        return 0
+    return (count / len(run.rows) - 1) * tokens * run.cost.seconds / run.cost.tokens
+
+
+class Picker(ABC):
+    """It carries out a search. All that it has found stays in its attributes, however it is stopped."""
+
+    memory: MemoryBudget | None
+
+    def __init__(self, setup: SearchSetup, labels: dict[Candidate, str]) -> None:
+        """`labels` has every candidate."""
+        self.settings, self.experiment = setup.settings, setup.experiment
+        self.session, self.scorings, self.schedule = setup.session, setup.scorings, setup.schedule
+        self._time_budget, self.labels = setup.time_budget, labels
+        self._executor, self._emit = setup.session.executor, setup.session.emit
+        self.margin = setup.scorings[0].margin
+        self.jobs: dict[Candidate, list[Job]] = {}
+        """Those that have been obtained, each with a job for every language pair."""
+        self.runs: dict[Job, Run] = {}
+        self.speeds: dict[str, float | None] = {}
+        self.failures: list[Failure] = []
+        self.excluded: dict[Candidate, str] = {}
+        """Why each is out of the question."""
+        self._descriptions: dict[Candidate, Description] = {}
+        self._with_chat_prompt: set[Candidate] = set()
+        self._loaded: Candidate | None = None
+        self._has_worked = False
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    @abstractmethod
+    def previews(self) -> list[Preview]:
+        """Of the candidates that would be tried first."""
+
+    @abstractmethod
+    def analyses(self) -> dict[Candidate, InterimAnalysis]:
+        """The last of each candidate that has been tried, with the baseline first."""
+
+    @abstractmethod
+    def untried(self) -> list[Untried]: ...
+
+    @abstractmethod
+    def state(self, stopped_by: Stop | None) -> SearchState: ...
+
+    def notes(self) -> list[str]:
+        return []
+
+    def _is_indispensable(self, candidate: Candidate) -> bool:
+        return False
+
+    def keep_only(self, candidates: Iterable[Candidate]) -> None:
+        self.session.keep_only([self._new_jobs(candidate)[0] for candidate in candidates])
+
+    def _file_size(self, candidate: Candidate) -> int:
+        """An estimate only if it is to be made from a file that has not been here."""
+        outline = supply.foreseen(candidate, self.experiment.weights, self._emit)
+        return outline.size if outline else candidate.size
+
+    def _new_jobs(self, candidate: Candidate) -> list[Job]:
+        experiment = self.experiment
+        if candidate in self._with_chat_prompt:
+            experiment = experiment.with_style(prompts.Style("chat"))
+        (jobs,) = experiment.jobs(candidate)
+        return jobs
+
+    def _describe(self, job: Job) -> Description:
+        if not self.session.source_of(job).known(job):
+            self._time_budget.require()
+        return self.session.describe(job)
+
+    def _settle_prompt(
+        self, candidate: Candidate, description: Description | None, levels: Iterable[Candidate]
+    ) -> None:
+        """All those levels get the prompt that suits this one."""
+        is_chat = "-chat" in candidate.name.lower() or (description and description.is_for_chat)
+        if is_chat and self.experiment.pairs[0].recipes[0].style.name == "auto":
+            self._with_chat_prompt.update(levels)
+
+    def _preview(self, candidate: Candidate) -> Preview:
+        job = self._new_jobs(candidate)[0]
+        return self.session.source_of(job).preview(job, self.labels[candidate])
+
+    @contextmanager
+    def _containing_failure(self, candidate: Candidate) -> Iterator[None]:
+        """The search goes on without a candidate that fails."""
+        try:
+            yield
+        except Error as error:
+            if self._is_indispensable(candidate) or isinstance(error, ModelChangedError):
+                raise
+            if isinstance(error, TooLargeError):
+                self.excluded[candidate] = TOO_LARGE
+            elif candidate not in self.excluded:
+                self.excluded[candidate] = "failed"
+                self.failures.append(Failure(self.labels[candidate], str(error)))
+                self._emit(Note(f"{self.labels[candidate]} failed: {error}"))
+
+    def _obtain(self, candidate: Candidate) -> Description | None:
+        """Get its file. None if that turns out to be another candidate's."""
+        jobs = self._new_jobs(candidate)
+        description = self._describe(jobs[0])
+        for other, of_other in list(self._descriptions.items()):
+            if other != candidate and of_other.run_id == description.run_id:
+                self.excluded[candidate] = f"same as {self.labels[other]}"
+                return None
+        self.jobs[candidate], self._descriptions[candidate] = jobs, description
+        return description
+
+    def _tasks(self, candidate: Candidate, count: int) -> Iterator[Task]:
+        """Those that translate what it lacks of the first so many sentences, in every pair."""
+        jobs = self.jobs[candidate]
+        for pair, job in enumerate(jobs):
+            if not (job in self.runs and self.runs[job].has_first(count)):
+                name = pair_label(self.labels[candidate], job.test_set, len(jobs))
+                yield name, partial(self._run_job, job, pair, count, name)
+
+    def _advance(self, candidates: Iterable[Candidate], count: int) -> None:
+        """On a cluster they all translate at once. Here, whichever is loaded goes first."""
+        in_order = sorted(candidates, key=lambda candidate: candidate != self._loaded)
+        self._executor.run_all([task for each in in_order for task in self._tasks(each, count)])
+        for candidate in in_order:
+            self._measure_speed(candidate)
+
+    def _measure_speed(self, candidate: Candidate) -> None:
+        if self.labels[candidate] in self.speeds or candidate in self.excluded:
+            return
+        job, is_needed = self.jobs[candidate][0], self.settings.min_speed is not None
+        with self._containing_failure(candidate):
+            speed = self.session.source_of(job).chat_speed(job, self.settings.context, is_needed)
+            self.speeds[self.labels[candidate]] = speed
+
+    def _run_job(self, job: Job, pair: int, count: int, name: str) -> None:
+        def before_work(run: Run) -> None:
+            # Work that cannot be finished would be kept, but would not change this answer.
+            seconds = _seconds_to(run, count) * (len(self.scorings) - pair)
+            self._time_budget.require(seconds if self._has_worked else 0)
+            self._has_worked = True
+            self._emit(events.Cell(0, 0, name))
+            self.scorings[pair].deciding.release()
+
+        if job.candidate not in self.excluded:
+            self._loaded = job.candidate
+            with self._containing_failure(job.candidate):
+                self.runs[job] = self.session.run(job, self.scorings[pair].bleu, count, before_work)
+
+    def runs_of(self, candidate: Candidate, count: int) -> list[Run]:
+        """Its run in each pair, as if that had only so many sentences."""
+        return [self.runs[job].first(count) for job in self.jobs[candidate]]
+
+    def _why_no_translator(self, candidate: Candidate, count: int) -> str | None:
+        runs = zip(self.runs_of(candidate, count), self.scorings, strict=True)
+        return next(filter(None, (of_runs.why_no_translator(*pair) for pair in runs)), None)
+
+    def _compare(self, baseline: Candidate, candidate: Candidate, count: int) -> list[Evidence]:
+        if self.scorings[0].deciding.is_model:
+            self._executor.unload()
+        runs = self.runs_of(baseline, count), self.runs_of(candidate, count)
+        evidence = list(map(of_runs.evidence, *runs, self.scorings))
+        if not evidence[1:]:
+            return evidence
+        pairs = zip(evidence, self.experiment.test_sets, strict=True)
+        return [replace(found, pair=test_set.pair) for found, test_set in pairs]
+
+    def _report(self, found: Iterable[tuple[Candidate, int, Finding]], latest: Candidate) -> None:
+        """Each candidate comes with its number of sentences."""
+        bounds = tuple(
+            Bound(self.labels[candidate], count, finding.loss, finding.at_most, finding.outcome)
+            for candidate, count, finding in found
+        )
+        unit = self.scorings[0].deciding.title
+        self._emit(Bounds(self.margin, unit, bounds, self.labels[latest]))

@@ -16,7 +16,7 @@ class Cell:
 @dataclass(frozen=True)
 class Stage:
     """One of: data, wait, download, copy, verify, join, convert, quantize, check, load, likelihood,
-    measure, score.
+    measure, sample, score.
     """
 
     name: str

@@ -15,6 +15,7 @@ _REFERENCES = [
     re.compile(f"({words}){_SUFFIX}( ?(\\d+|[a-d]))?")
     for words in ("reference|ref|reference translation", "target|tgt|trg", "translation")
 ]
+_TEXTS = {"text", "sentence"}
 _DOCUMENT = re.compile("doc(ument)?[ -]?(id|name)?")
 _NOT_LANGUAGES = ("id", "no", "nr", "mt", "to", "doc", "tag", "num", "lang")
 
@@ -28,10 +29,12 @@ class ColumnOptions:
     references: tuple[str, ...] = ()
     backwards: bool = False
     """The column called source is in the target language."""
+    source_only: bool = False
+    """No reference column is wanted."""
 
     @property
     def by_number(self) -> bool:
-        return bool(self.source and self.references) and all(
+        return bool(self.source and (self.references or self.source_only)) and all(
             str(name).isdecimal() for name in (self.source, *self.references)
         )
 
@@ -79,10 +82,26 @@ def _given(name: str, names: list[str]) -> list[int]:
     ]
 
 
+def _find_source(
+    names: list[str], languages: list[Language | None], asked: ColumnOptions
+) -> FoundColumns | None:
+    if asked.source:
+        found = _given(asked.source, names)
+    else:
+        by_language = _closest(asked.pair.source, languages) if asked.pair else []
+        texts = [n for n, name in enumerate(names) if name in _TEXTS]
+        found = (
+            by_language or texts or [n for n, name in enumerate(names) if _SOURCE.fullmatch(name)]
+        )
+    return FoundColumns(found, None) if len(found) == 1 else None
+
+
 def find(header: Sequence[object], asked: ColumnOptions) -> FoundColumns | None:
     """None if this row does not make it clear, or is no header at all."""
     names = [_plain(name) for name in header]
     languages = [_language(name, asked) if name else None for name in header]
+    if asked.source_only:
+        return _find_source(names, languages, asked)
     pair, present = asked.pair, [language for language in languages if language]
     if pair is None and all(_closest(language, languages) for language in DEFAULT_PAIR):
         pair = DEFAULT_PAIR
@@ -97,7 +116,7 @@ def find(header: Sequence[object], asked: ColumnOptions) -> FoundColumns | None:
         references = next(filter(None, usual), references)
         # "Ref" may be an id beside a target, and "source" a provenance beside a text.
         references = [] if usual[0] and usual[1] else references
-        sources = [] if {"text", "sentence"} & set(names) else sources
+        sources = [] if _TEXTS & set(names) else sources
         if asked.backwards:
             sources, references = references[:1], sources
     if len({names[n] for n in references}) < len(references):
@@ -122,9 +141,14 @@ def unclear(where: str, header: Sequence[object], asked: ColumnOptions) -> Input
     given = filter(None, (asked.source, *asked.references))
     if absent := [name for name in given if not _given(name, list(map(_plain, header)))]:
         return InputError(f"{where} has no column {absent[0]}.\nIts columns are: {names}.")
+    if asked.source_only:
+        return InputError(
+            f"It is unclear which column of {where} to translate. They are: {names}.\n"
+            "Give --source-column (by number if there is no header)."
+        )
     by_pair = "" if asked.pair else "--pair if they are languages, or else "
     return InputError(
         f"It is unclear which columns of {where} to use. They are: {names}.\n"
         f"Give {by_pair}--source-column and --reference-column (by number if there is no header). "
-        "Plain text goes into --source and --reference."
+        "Plain text, or a table with no translations, goes into --source."
     )

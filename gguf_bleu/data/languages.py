@@ -149,6 +149,18 @@ def _codes_by_name() -> dict[str, str]:
     return {name.casefold(): code for code, name in _english().languages.items()}
 
 
+def names_of_countries(*languages: Language) -> list[list[str]] | None:
+    """The same names in each language: the one parallel text that nearly all languages have here."""
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        tables = [Locale.parse(f"{each.base}_{each.written}").territories for each in languages]
+    except (UnknownLocaleError, ValueError):
+        return None
+    shared = sorted(set.intersection(*map(set, tables)))
+    return [[table[code] for code in shared] for table in tables] if shared else None
+
+
 class Pair(NamedTuple):
     source: Language
     target: Language

@@ -18,6 +18,7 @@ from gguf_bleu.data import (
     sides,
     subtitles,
     tables,
+    untranslated,
     wmt,
 )
 from gguf_bleu.data.catalogs.catalog import SINGULAR, SOURCE
@@ -27,6 +28,7 @@ from gguf_bleu.data.formats import Format
 from gguf_bleu.data.languages import DEFAULT_PAIR, Pair
 from gguf_bleu.data.sides import Given, Side
 from gguf_bleu.data.testset import (
+    MAX_PAIRS,
     References,
     Table,
     TestSet,
@@ -34,6 +36,7 @@ from gguf_bleu.data.testset import (
     composed,
     is_canary,
     is_official,
+    too_many,
     with_gaps,
 )
 from gguf_bleu.errors import InputError
@@ -87,18 +90,25 @@ class DataOptions:
             consistency.check(pair, source, references)
 
 
+def _unclear_languages(name: str) -> InputError:
+    """A wrong guess would put the wrong language into every prompt."""
+    return InputError(f"The languages of {name} are not clear.\nName them, as in --pair en-de.")
+
+
 def _finish(
     name: str, table: Table, pair: Pair | None, kind: References, blank: Sequence[int] = ()
 ) -> TestSet:
     """`blank` are the lines of its files that the table lacks."""
+    if not table.columns[0]:
+        unpaired = list(table.without_reference)
+        table, kind = Table([unpaired, [""] * len(unpaired)], notes=table.notes), "sampled"
     sources, *references = table.columns
     found = TestSet(sources, references, name=name, kind=kind)
     if len(sources) == 1000 and (mlqe_pair := known.MLQE_DIGESTS.get(found.digest()[:16])):
         pair = pair or Pair.parse(mlqe_pair)
         found = replace(found, kind="machine", article=mlqe_pair == str(DEFAULT_PAIR))
     if pair is None:
-        # A wrong guess would put the wrong language into every prompt.
-        raise InputError(f"The languages of {name} are not clear.\nName them, as in --pair en-de.")
+        raise _unclear_languages(name)
     lines = with_gaps(sources, dict.fromkeys(blank, ""))
     gaps = {n: line for n, line in enumerate(lines) if not line or is_canary(line)}
     kept = [n for n, source in enumerate(sources) if not is_canary(source)]
@@ -113,26 +123,46 @@ def _finish(
         references=references,
         documents=table.documents and [table.documents[n] for n in kept],
         keys=table.keys and [table.keys[n] for n in kept],
+        without_reference=composed(list(table.without_reference), official),
         gaps=gaps,
         notes=notes,
     )
 
 
-def matched(given: Sequence[Side], force: bool) -> tuple[list[Side], list[str]]:
-    """The sides line for line, with notes on what was left out for that."""
+def matched(given: Sequence[Side], force: bool) -> pairing.Paired:
+    """The sides line for line."""
     if not any(map(pairing.is_needed, given)):
-        return sides.aligned(given), []
-    paired = pairing.pair(given, force=force)
-    return paired.sides, paired.notes
+        return pairing.Paired(sides.aligned(given), [0] * len(given))
+    return pairing.pair(given, force=force)
+
+
+def _from_source(given: Given, options: DataOptions) -> TestSet:
+    name = given.name
+    if not (pair := options.columns.pair or file_names.pair(Path(name))):
+        raise _unclear_languages(name)
+    reading = replace(options.reading, pair=pair)
+    source, notes = untranslated.read(
+        given, pair.source, replace(options.columns, pair=pair), reading
+    )
+    if not (sentences := list(filter(None, source.lines))):
+        raise InputError(f"{source.where} has no sentences.\nCheck that it is the right file.")
+    if len(sentences) > MAX_PAIRS:
+        raise too_many(source.where)
+    ids = zip(source.segment_ids or (), source.lines, strict=False)
+    documents = [document for (document, _), line in ids if line] or None
+    table = Table([sentences, [""] * len(sentences)], documents=documents, notes=notes)
+    blank = [n for n, line in enumerate(source.lines) if not (line or source.keys)]
+    options.check_consistency(pair, source, [])
+    return _finish(name, table, pair, "sampled", blank)
 
 
 def _from_sides(given: Sequence[Side], options: DataOptions) -> TestSet:
-    every, notes = matched(given, options.force)
-    source, *references = every
+    paired = matched(given, options.force)
+    source, *references = every = paired.sides
     rows = list(zip(*(side.lines for side in every), strict=True))
     names = [side.where for side in every]
     table = collect(enumerate(rows, 1), names, "line", allows_untranslated=False)
-    table = table._replace(notes=notes)
+    table = table._replace(notes=paired.notes, without_reference=paired.without_partner)
     if ids := next((side.segment_ids for side in every if side.segment_ids), None):
         documents = [document for (document, _), row in zip(ids, rows, strict=False) if any(row)]
         table = table._replace(documents=documents)
@@ -150,11 +180,13 @@ def _from_table(name: str, table: Table, options: DataOptions) -> TestSet:
     source_language, target_language = table.pair or (None, None)
     source = Side(f"the source of {name}", found.sources, source_language)
     references = [Side(f"the reference of {name}", c, target_language) for c in found.references]
-    options.check_consistency(found.languages, source, references)
+    options.check_consistency(found.languages, source, [] if found.lacks_references else references)
     return found
 
 
 def _from_wmt(file: DataFile, texts: Sequence[wmt.Text], options: DataOptions) -> TestSet:
+    if {text.role for text in texts} == {"src"}:
+        return _from_source(sides.from_segments(file, texts, "src")[0], options)
     if not {"src", "ref"} <= {text.role for text in texts}:
         raise InputError(
             f"{file.path} holds one side of a test set.\nGive the sides as --source and --reference."
@@ -175,7 +207,7 @@ def _from_wmt(file: DataFile, texts: Sequence[wmt.Text], options: DataOptions) -
 def _needs_partner(path: Path, problem: str) -> InputError:
     return InputError(
         f"{path} {problem}.\n"
-        "Give the source language's file as --source, and the translated one as --reference."
+        "Give the source language's file as --source, and any translated one as --reference."
     )
 
 
@@ -190,21 +222,25 @@ def _table_of_catalog(file: DataFile, file_format: Format, options: DataOptions)
         raise _needs_partner(file.path, "has message keys in place of the source texts")
     both = zip(catalog.codes_of_pair(pair), pair or (None, None), strict=True)
     source, target = (sides.from_catalog(catalog, *side, options.force) for side in both)
+    language = source.language
+    if not language and catalog.codes[0] == SOURCE and file_format in (Format.PO, Format.QT):
+        language = pair.source if pair else DEFAULT_PAIR.source  # by convention
+    named = Pair(language, target.language) if language and target.language else None
+    if not any(source.lines):
+        raise InputError(f"{file.path} has no sentences.\nCheck that it is the right file.")
     if not any(target.lines):
-        raise InputError(f"{file.path} has no translations.\nCheck that it is the right file.")
+        return Table([[], []], named, without_reference=list(filter(None, source.lines)))
     paired = pairing.pair([source, target])
     keys = paired.sides[0].keys or []
     translated = sum(not key.endswith(SINGULAR) for key in keys)
     note = f"Left out for having a key as their source: {keys_as_sources:,} of the entries."
-    language = source.language
-    if not language and catalog.codes[0] == SOURCE and file_format in (Format.PO, Format.QT):
-        language = pair.source if pair else DEFAULT_PAIR.source  # by convention
     return Table(
         [side.lines for side in paired.sides],
-        Pair(language, target.language) if language and target.language else None,
+        named,
         untranslated=max(0, len(catalog.entries) - translated - keys_as_sources),
         notes=[note] if keys_as_sources else [],
         keys=keys,
+        without_reference=paired.without_partner,
     )
 
 
@@ -258,10 +294,21 @@ def _from_datasets(name: str, options: DataOptions) -> TestSet:
     return _finish(place, table, pair, kind)
 
 
+def load_pairs(options: DataOptions, purpose: str) -> TestSet:
+    """A set that must have references."""
+    if (found := load(options)).lacks_references:
+        raise InputError(
+            f"{found.name} has no translations.\nGive a file that has some, {purpose}."
+        )
+    return found
+
+
 def load(options: DataOptions) -> TestSet:
     if options.source or options.references:
-        if options.data or not (options.source and options.references):
-            raise InputError("A test set is either --data, or --source with --reference.")
+        if options.data or not options.source:
+            raise InputError("A test set is either --data, or --source with any --reference.")
+        if not options.references:
+            return _from_source(options.source, options)
         source = sides.read_source(options.source, options.reading)
         references = sides.read_all(options.references, "ref", options.reading)
         return _from_sides([source, *references], options)

@@ -24,6 +24,8 @@ class Paired:
     """All with equally many lines."""
     left_out: list[int]
     """How many entries of each were."""
+    without_partner: Sequence[str] = ()
+    """Those of the first side."""
 
     @property
     def notes(self) -> list[str]:
@@ -140,22 +142,25 @@ def pair(required: Sequence[Side], optional: Sequence[Side] = (), force: bool = 
         )
     keys = first.keys and [first.keys[row[0][0]] for row, _ in kept]
     times = first.times and [_span(first, row[0]) for row, _ in kept]
+    left_out = [
+        _left_out(side, {n for row, _ in kept for n in row[place]})
+        for place, side in enumerate(sides)
+    ]
     return Paired(
         [
             replace(side, lines=[texts[place] for _, texts in kept], keys=keys, times=times)
             for place, side in enumerate(sides)
         ],
-        [
-            _left_out(side, {n for row, _ in kept for n in row[place]})
-            for place, side in enumerate(sides)
-        ],
+        list(map(len, left_out)),
+        left_out[0],
     )
 
 
-def _left_out(side: Side, used: set[int]) -> int:
+def _left_out(side: Side, used: set[int]) -> list[str]:
     """A singular is not missed, since many languages have none."""
     keys = side.keys or [""] * len(side.lines)
-    return sum(
-        bool(line) and n not in used and not key.endswith(SINGULAR)
+    return [
+        line
         for n, (key, line) in enumerate(zip(keys, side.lines, strict=True))
-    )
+        if line and n not in used and not key.endswith(SINGULAR)
+    ]

@@ -74,7 +74,7 @@ def from_segments(file: DataFile, texts: Sequence[wmt.Text], role: Role) -> list
     ]
 
 
-def _flores_file(file: DataFile) -> Side | None:
+def flores_file(file: DataFile) -> Side | None:
     """FLORES+ has a table for each language, named after it, with the sentences as `text`."""
     from gguf_bleu.data import tables
 
@@ -134,7 +134,7 @@ def read(given: Given, role: Role, options: ReadOptions) -> list[Side]:
         if not options.force:
             plain.check(lines, given)
         return [Side(str(given), list(map(one_line, lines)), file_names.language(given))]
-    if side := _flores_file(file):
+    if side := flores_file(file):
         return [side]
     raise InputError(
         f"{given} is a table, and the sentences of one language are needed here.\n"

@@ -17,7 +17,8 @@ from gguf_bleu.text import counted, one_line
 MAX_PAIRS = 1_000_000
 MAX_CHARACTERS = 20_000
 _CANARY = re.compile(r"(?i:canary) GUID:? [0-9a-fA-F]{8}-")
-References = Literal["human", "machine", "model-written", "unknown"]
+References = Literal["human", "machine", "model-written", "unknown", "sampled", "none"]
+"""The last two are for text without references. It has `none` if the metric needs none."""
 Columns = list[list[str]]
 """The sources, then each set of references."""
 Gaps = Mapping[int, str]
@@ -33,6 +34,8 @@ class Table(NamedTuple):
     documents: list[str] | None = None
     notes: Sequence[str] = ()
     keys: list[str] | None = None
+    without_reference: Sequence[str] = ()
+    """The sources that the columns lack for want of a translation."""
 
 
 def is_canary(line: str) -> bool:
@@ -92,7 +95,24 @@ class TestSet:
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What was left out in reading it."""
     keys: list[str] | None = field(default=None, compare=False)
-    """Each pair's, in a catalog. A run stores neither these, nor `gaps` or `notes`."""
+    """Each pair's, in a catalog. A run stores neither these, nor `gaps`, `notes` or the following."""
+    without_reference: Sequence[str] = field(default=(), compare=False, repr=False)
+    """The sources in its file that have no translation, and so are not among its pairs."""
+    given_references: list[str] | None = field(default=None, repr=False)
+    """If its references are sampled because its file has too few: those, and blanks for the rest."""
+
+    @classmethod
+    def lacking_references(cls, sources: list[str], name: str, pair: str | None) -> Self:
+        """Its references are blank until they have been sampled."""
+        return cls(sources, [[""] * len(sources)], name=name, pair=pair, kind="sampled")
+
+    @property
+    def lacks_references(self) -> bool:
+        return self.kind in ("sampled", "none")
+
+    @property
+    def has_untranslated(self) -> bool:
+        return self.lacks_references or bool(self.without_reference)
 
     @cached_property
     def languages(self) -> Pair:
@@ -105,8 +125,9 @@ class TestSet:
 
     @property
     def rows(self) -> Iterator[tuple[str, ...]]:
-        """Each sentence's source and references."""
-        return zip(*filter(None, [self.sources, *self.references]), strict=True)
+        """Each sentence's source and references. Sampled ones do not make it another sentence."""
+        references = [] if self.lacks_references else self.references
+        return zip(*filter(None, [self.sources, *references]), strict=True)
 
     @cached_property
     def _first_places(self) -> list[int]:
@@ -151,13 +172,15 @@ class TestSet:
             references=[[column[n] for n in numbers] for column in self.references],
             documents=self.documents and [self.documents[n] for n in numbers],
             keys=self.keys and [self.keys[n] for n in numbers],
+            given_references=self.given_references and [self.given_references[n] for n in numbers],
         )
 
     def head(self, count: int) -> Self:
         return self.select(range(count))
 
     def digest(self) -> str:
-        return storage.digest([self.sources, self.references])
+        references = self.given_references if self.lacks_references else self.references
+        return storage.digest([self.sources, references])
 
 
 def is_official(name: str, kind: References) -> bool:
@@ -213,7 +236,7 @@ def collect(
     """
     columns: Columns = [[] for _ in names]
     documents = []
-    untranslated = 0
+    untranslated, without_reference = 0, []
     for number, cells in rows:
         texts = [cell_text(cell) for cell in cells]
         document = (texts.pop() or "") if len(texts) > len(names) else None
@@ -221,6 +244,11 @@ def collect(
             continue
         if allows_untranslated and (texts[0] == "" or texts.count("") == len(texts) - 1):
             untranslated += 1
+            if source := texts[0]:
+                check_size(len(source), names[0], unit, number)
+                without_reference.append(source)
+            if untranslated > MAX_PAIRS:
+                raise too_many(names[0])
             continue
         for column, name, text, cell in zip(columns, names, texts, cells, strict=False):
             if text is None:
@@ -239,11 +267,13 @@ def collect(
             documents.append(document)
         if len(columns[0]) > MAX_PAIRS:
             raise too_many(names[0])
-    if not columns[0]:
+    if not (columns[0] or without_reference):
         empty = (
             f"No row has both {names[0]} and {names[1]}"
-            if untranslated
+            if untranslated and names[1:]
             else f"{names[0]} has no sentences"
         )
         raise InputError(f"{empty}.\nCheck that it is the right file.")
-    return Table(columns, None, untranslated, documents or None)
+    return Table(
+        columns, None, untranslated, documents or None, without_reference=without_reference
+    )

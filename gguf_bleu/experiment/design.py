@@ -39,6 +39,10 @@ class PairSetup:
     order: Sequence[int] = ()
     """If its sentences are drawn at random, their places in the whole set."""
 
+    @property
+    def lacks_examples(self) -> bool:
+        return any(len(recipe.examples) < recipe.shots for recipe in self.recipes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
@@ -74,6 +78,17 @@ class Experiment:
     def available(self) -> int:
         """The sentences that every pair has, whatever `--limit` is."""
         return min(pair.profile.count for pair in self.pairs)
+
+    def differences(self, candidates: Sequence[Candidate]) -> list[str]:
+        """What their jobs differ in, beyond the quantization of the weights and the KV cache."""
+        recipes = self.pairs[0].recipes
+        kinds: dict[str, set[object]] = {
+            "models": {candidate.server or candidate.name.lower() for candidate in candidates},
+            "adapters": {recipe.lora for recipe in recipes},
+            "prompts": {(recipe.style, recipe.shots) for recipe in recipes},
+            "samplers": {recipe.sampling for recipe in recipes},
+        }
+        return [kind for kind, values in kinds.items() if len(values) > 1]
 
     def inputs_with(self, candidates: Sequence[Candidate]) -> list[Path]:
         return [*self.inputs, *(path for candidate in candidates for path in candidate.paths)]
@@ -123,7 +138,10 @@ def _divide(
 ) -> tuple[prompts.Examples, TestSet, Profile]:
     """The examples, the sentences that every job scores, and the profile of all that it could."""
     whole = loading.load(options)
-    pool = loading.load(replace(examples, pair=whole.pair)) if examples else whole
+    if examples:
+        pool = loading.load_pairs(replace(examples, pair=whole.pair), "as --examples")
+    else:
+        pool, shots = whole, 0 if whole.lacks_references else shots
     shown = list(zip(pool.sources[:shots], pool.references[0], strict=False))
     if examples and set(shown) & set(zip(whole.sources[:limit], whole.references[0], strict=False)):
         raise InputError(
@@ -178,13 +196,15 @@ def _for_each_pair(settings: S) -> list[S]:
         return [replace(settings, pair=next(iter(pairs), None))]
     if settings.source is None:
         return [with_largest_set(replace(settings, pair=pair)) for pair in pairs]
-    references = given.texts(settings.reference, "reference")
+    references = given.texts(settings.reference, "reference") if settings.reference else []
+    source = [given.as_texts(text) for text in given.texts(settings.source, "source")]
+    if not references:
+        return [replace(settings, pair=pair, source=source[0]) for pair in pairs]
     if len(references) != len(pairs):
         raise InputError(
             f"--pair has {len(pairs)} pairs, for {counted(len(references), 'reference')}.\n"
             "Give one --reference for each pair, in the same order."
         )
-    source = [given.as_texts(text) for text in given.texts(settings.source, "source")]
     return [
         replace(settings, pair=pair, source=source[0], reference=given.as_texts(reference))
         for pair, reference in zip(pairs, references, strict=True)
@@ -220,6 +240,7 @@ def _set_up(settings: ExperimentSettings, inputs: list[Path]) -> PairSetup:
         Recipe(
             style=style,
             examples=examples[:count],
+            shots=count,
             preset=preset,
             sampling=samplers[preset],
             seed=settings.seed,

@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from gguf_bleu import events
-from gguf_bleu.errors import Error, RunError, TooLargeError
+from gguf_bleu.errors import Error, InputError, RunError, TooLargeError
 from gguf_bleu.events import Listener, Note
+from gguf_bleu.experiment import without_references
 from gguf_bleu.experiment.design import Experiment
 from gguf_bleu.experiment.executors import CancelledJobError
 from gguf_bleu.experiment.jobs import Job, with_files
+from gguf_bleu.experiment.sampled_references import ReferenceSampler
 from gguf_bleu.experiment.session import Session
 from gguf_bleu.results import caveats, of_runs, provenance
 from gguf_bleu.results.export import Output, Translations, checked_export
@@ -22,6 +24,7 @@ from gguf_bleu.runs.labels import labels, pair_label
 from gguf_bleu.runs.run import Run
 from gguf_bleu.settings import EvalSettings
 from gguf_bleu.weights import hub, selection
+from gguf_bleu.weights.candidates import Candidate
 
 
 class _Grid:
@@ -93,7 +96,8 @@ class _Evaluation:
         self._runs: dict[Job, Run] = {}
         self._ended = {job: threading.Event() for job in grid.labels}
         self._pairs = {job: pair for row in grid.rows for pair, job in enumerate(row)}
-        self._measured_against: dict[Job, Job | None] = {}
+        self._sampler = ReferenceSampler(session)
+        self._compared_with: dict[Job, Job | None] = {}
 
     def check(self) -> None:
         for job in self._grid.remaining():
@@ -128,11 +132,24 @@ class _Evaluation:
 
     def _has_new_baseline(self, job: Job) -> bool:
         """When jobs run at the same time, a baseline can fail after it has been used."""
-        if not self._likelihood or job.candidate.server:
+        if not self._needs_baseline(job):
             return False
-        if job not in self._measured_against:
+        if job not in self._compared_with:
             return True
-        return self._baseline(job) not in (None, self._measured_against[job])
+        return self._baseline(job) not in (None, self._compared_with[job])
+
+    def _needs_baseline(self, job: Job) -> bool:
+        return self._likelihood or self._scorings[self._pairs[job]].samples_references(job.test_set)
+
+    def _compare_with_baseline(self, job: Job) -> None:
+        """Give its run the baseline's samples, and its divergence from the baseline."""
+        baseline, scoring = self._baseline(job), self._scorings[self._pairs[job]]
+        if scoring.samples_references(job.test_set):
+            self._runs[job] = self._sampler.add_to(job, baseline or job, scoring, job.count)
+        if self._likelihood and not job.candidate.server:
+            has_logits = baseline and not baseline.candidate.server
+            self._runs[job] = self._session.measure(job, baseline if has_logits else None)
+        self._compared_with[job] = baseline
 
     def _upcoming(self) -> list[Job]:
         return [job for job in self._grid.open_jobs if not self._ended[job].is_set()]
@@ -149,10 +166,8 @@ class _Evaluation:
             session.emit(begun)
             with self._grid.containing_failure(job, session.emit), suppress(CancelledJobError):
                 self._runs[job] = session.run(job, bleu, before_work=prefetch)
-                if self._likelihood and not job.candidate.server:
-                    baseline = self._baseline(job)
-                    self._runs[job] = session.measure(job, baseline)
-                    self._measured_against[job] = baseline
+                if self._needs_baseline(job):
+                    self._compare_with_baseline(job)
             self._executor.cancel(self._grid.closed_jobs)
         finally:
             self._ended[job].set()
@@ -163,8 +178,6 @@ class _Evaluation:
         """The first open job of its pair, once that has ended. None if there is nothing to compare."""
         while len(rows := self._grid.open_rows) > 1 and job in self._grid.open_jobs:
             first = rows[0][self._pairs[job]]
-            if first.candidate.server:
-                break
             if first is job or (self._ended[first].is_set() and first in self._runs):
                 return first
             if self._ended[first].is_set():  # it was cancelled
@@ -192,25 +205,54 @@ def _translations(grid: _Grid, pairs: Sequence[Sequence[Run]], result: Result) -
     }
 
 
+def _grid(experiment: Experiment, candidates: Sequence[Candidate], only_fitting: bool) -> _Grid:
+    return _Grid([row for each in candidates for row in experiment.jobs(each)], only_fitting)
+
+
+def _with_needed_examples(
+    experiment: Experiment, baseline: Candidate, session: Session, dry_run: bool
+) -> Experiment:
+    """Only the model's file tells whether `auto` means the few-shot prompt."""
+    if not any(pair.lacks_examples for pair in experiment.pairs):
+        return experiment
+    jobs = [row[0] for row in experiment.jobs(baseline)]
+    describe = session.source_of(jobs[0]).known if dry_run else session.describe
+    prompts = {found.info.prompt for job in jobs if (found := describe(job))}
+    is_needed = "few-shot" in prompts
+    return without_references.with_examples(experiment, session.emit) if is_needed else experiment
+
+
 def run(settings: EvalSettings) -> Result:
     return hub.following_changes(lambda: _run(settings), settings.on_event)
 
 
 def _run(settings: EvalSettings) -> Result:
     experiment = Experiment.of(settings, provenance.work_words("eval", [], settings))
-    test_sets = experiment.test_sets
-    scorings = Scoring.of_each(settings, test_sets)
     quants = selection.named_levels(settings)
     candidates = selection.find_candidates(settings.models, quants, experiment.weights)
-    rows = [row for candidate in candidates for row in experiment.jobs(candidate)]
-    grid, inputs = _Grid(rows, settings.only_fitting), experiment.inputs_with(candidates)
+    unlike = experiment.differences(candidates)
+    has_candidates = len(candidates) * len(experiment.pairs[0].recipes) > 1
+    experiment = without_references.settled(experiment, settings, unlike, has_candidates)
+    test_sets = experiment.test_sets
+    scorings = Scoring.of_each(settings, test_sets)
+    if settings.likelihood and any(scoring.bleu not in scoring.metrics for scoring in scorings):
+        raise InputError(
+            "--likelihood needs references, and this metric samples none.\nLeave out one of the two."
+        )
+    grid, inputs = (
+        _grid(experiment, candidates, settings.only_fitting),
+        experiment.inputs_with(candidates),
+    )
     export = checked_export(settings, list(grid.labels.values()), inputs)
     fewest = min(test_set.count for test_set in test_sets)
-    if rows[1:] and (warning := caveats.on_small_set(fewest, scorings[0])):
+    if has_candidates and (warning := caveats.on_small_set(fewest, scorings[0])):
         settings.on_event(Note(warning))
 
     fresh_key = [[*grid.labels.values()], test_sets[0].digest()] if settings.fresh else None
     with Session(settings, fresh_key) as session:
+        with suppress(InputError):  # a baseline that cannot run fails as its own job
+            experiment = _with_needed_examples(experiment, candidates[0], session, settings.dry_run)
+        grid = _grid(experiment, candidates, settings.only_fitting)
         evaluation = _Evaluation(grid, session, scorings, settings.likelihood)
         evaluation.check()
         if settings.dry_run:
@@ -220,7 +262,9 @@ def _run(settings: EvalSettings) -> Result:
         scorings[0].deciding.prepare()
         pairs = evaluation.run()
 
-    names = [grid.row_labels[rows.index(row)] for row in grid.open_rows] if rows[1:] else []
+    names = (
+        [grid.row_labels[grid.rows.index(row)] for row in grid.open_rows] if has_candidates else []
+    )
     result = of_runs.result(pairs, scorings, names, _procedure(grid, experiment.available))
     if export:
         export.write(_translations(grid, pairs, result), settings.on_event)

@@ -9,11 +9,12 @@ from typing import Any, Self
 from msgspec import structs
 
 from gguf_bleu import prompts, storage
+from gguf_bleu.data.languages import names_of_countries
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import presets
 from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.sampling import Sampling
-from gguf_bleu.engine.work import BLOCK
+from gguf_bleu.engine.work import BLOCK, Plan
 from gguf_bleu.runs.schema import RunInfo, Spec
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
@@ -28,6 +29,8 @@ class Recipe:
 
     style: prompts.Style
     examples: prompts.Examples
+    shots: int
+    """The examples that were asked for. Text without references may have none to give."""
     preset: str
     sampling: Sampling
     seed: int
@@ -45,6 +48,7 @@ class Profile:
     """Of the sentences that a plan is made for."""
     opening_sources: list[str]
     opening_references: list[str]
+    """These two tell how long a translation will be. Without references, other text stands in."""
     spread: list[str]
     """A block's worth of sources, from all over the set."""
     longest: list[str]
@@ -53,10 +57,13 @@ class Profile:
     def of(cls, whole: TestSet) -> Self:
         count = len(whole.sources)
         places = dict.fromkeys(n * count // BLOCK for n in range(BLOCK))
+        sources, references = whole.sources[:_OPENING], whole.references[0][:_OPENING]
+        if whole.lacks_references:
+            sources, references = names_of_countries(*whole.languages) or (sources, 2 * sources)
         return cls(
             count=count,
-            opening_sources=whole.sources[:_OPENING],
-            opening_references=whole.references[0][:_OPENING],
+            opening_sources=sources,
+            opening_references=references,
             spread=[whole.sources[n] for n in places],
             longest=heapq.nlargest(_LONGEST, whole.sources, key=lambda text: len(text.encode())),
         )
@@ -76,6 +83,8 @@ class Job:
     profile: Profile
     command: list[str] | None = None
     """One that has this job."""
+    plan: Plan | None = None
+    """One to keep if it works, as the model is loaded with it."""
 
     @property
     def count(self) -> int:

@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
 
 import numpy as np
 
 from gguf_bleu import storage
+from gguf_bleu.data.testset import TestSet
 from gguf_bleu.events import Listener, Stage, Translating
 from gguf_bleu.experiment import executors, machine
 from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Update
@@ -18,7 +20,7 @@ from gguf_bleu.experiment.jobs import Job, with_files
 from gguf_bleu.runs import journal, store
 from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
-from gguf_bleu.runs.schema import Head, InterimAnalysis, Translation
+from gguf_bleu.runs.schema import Head, InterimAnalysis, Record, Translation
 from gguf_bleu.scoring.metrics import Array
 from gguf_bleu.scoring.sacre import SacreMetric
 from gguf_bleu.settings import ExperimentSettings
@@ -54,7 +56,7 @@ class _Progress:
         self._add(run.rows.values())
 
     def _add(self, rows: Iterable[Translation]) -> None:
-        for row in rows:
+        for row in () if self._run.test_set.lacks_references else rows:
             references = [column[row.n] for column in self._run.test_set.references]
             statistics = np.array([self._bleu.sentence(row.translation, references)])
             self._sums = statistics if self._sums is None else self._sums + statistics
@@ -153,8 +155,32 @@ class Session:
         """A search that stops sooner leaves the evidence of an earlier one as it is."""
         last = self._runs[job].analysis
         if not last or last.sentences < analysis.sentences:
-            with self._backend(job) as backend, self._journal(job, backend) as recording:
-                recording.add([analysis])
+            self.add(job, [analysis])
+
+    def add(self, job: Job, records: Sequence[Record]) -> Run:
+        """To the stored run of a job that has been run."""
+        if not records:
+            return self._runs[job]
+        with self._backend(job) as backend, self._journal(job, backend) as recording:
+            recording.add(records)
+            return self._keep(job, backend.describe(), recording.run)
+
+    def translate_apart(
+        self, job: Job, test_set: TestSet, like: Run, purpose: str
+    ) -> list[Translation]:
+        """A few other sentences, with the plan of the run `like`. They are not stored."""
+        plan = like.placements[-1].plan if like.placements else None
+        job = replace(job, test_set=test_set, plan=plan)
+        with self._backend(job) as backend:
+            run = self._new_run(job, backend)
+            for update in backend.translate(run, job.count):
+                for record in update.records:
+                    run.apply(record)
+                if update.progress:
+                    self.emit(
+                        Stage("sample", f"references for {purpose}", update.progress.fraction)
+                    )
+        return [run.rows[n] for n in range(job.count)]
 
     def keep_only(self, needed: Sequence[Job]) -> None:
         """Under `--discard`, remove the files of all other jobs that it has worked on."""
@@ -185,6 +211,12 @@ class Session:
         fresh: bool = False,
         tells_of_resuming: bool = False,
     ) -> Iterator[Journal]:
+        # The task that holds the run may be waiting for the node that this back end has.
+        new = self._new_run(job, backend, fresh)
+        with journal.opened(new, self.emit, tells_of_resuming, backend.pause) as recording:
+            yield recording
+
+    def _new_run(self, job: Job, backend: Backend, fresh: bool = False) -> Run:
         description = backend.describe()
         head = Head(
             id=description.run_id,
@@ -195,10 +227,7 @@ class Session:
             spec=description.spec,
             command=job.command,
         )
-        # The task that holds the run may be waiting for the node that this back end has.
-        new = Run(head, job.test_set)
-        with journal.opened(new, self.emit, tells_of_resuming, backend.pause) as recording:
-            yield recording
+        return Run(head, job.test_set)
 
     def _keep(self, job: Job, description: Description, run: Run) -> Run:
         """Under the names that this command gives it, whichever made it."""

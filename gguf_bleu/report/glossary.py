@@ -21,12 +21,17 @@ _OUTCOMES = {
     "breaks more": "It has clearly more broken outputs than the baseline, whatever its score.",
     "too much": "Even the least that it could lose is more than the margin.",
 }
+_SAMPLED = (
+    "The text has no references, so the model drew a translation of each sentence at random to stand "
+    "in for one. These are no model answers. They only show how much a smaller file loses."
+)
 _COLUMNS = {
     "KL": "How far the model's choice of each next word drifts from the baseline's. 0 is not at all.",
     "Perplexity": "How surprised the model is by the references. Lower is better.",
     "Top token": "How often the model's first choice of a word is the baseline's.",
     "p": "How often chance alone would give a difference this large.",
     "TER": "The share of words that would have to be edited. Lower is better.",
+    "Real references": "The loss on only those sentences that have a real reference, and their number.",
     "Bits": "For each weight in the file, on average.",
     "Same": "The share of translations that equal the baseline's.",
     "Tokens/s": "With many sentences at once, which is faster than a chat. It is left out where "
@@ -56,7 +61,7 @@ def _margin(result: Result, margin: float) -> str:
     pair, unit = result.by_pair[0], result.titles[result.metric]
     score, where = pair.runs[0].scores[result.metric], ""
     text = f"The loss that was accepted: {margin:g} {unit}."
-    if score.score <= margin:
+    if score.score <= margin or not pair.shows_scores:
         return text
     if result.pairs:
         where = f" in {pair.test_set.pair}"
@@ -90,6 +95,8 @@ def main_terms(result: Result) -> list[tuple[str, str]]:
             ("Margin", _margin(result, result.verdict.margin)),
             *_outcomes(result),
         ]
+    if not result.shows_scores:
+        terms.append(("Sampled reference", _SAMPLED))
     if result.sentence_metric != result.metric:
         use = "It scores single sentences here, which BLEU is too coarse for."
         terms.append((result.titles[result.sentence_metric], f"{_METRICS['chrf++']} {use}"))

@@ -101,7 +101,7 @@ def _by_length(result: Result) -> list[Series]:
 
 def charts(result: Result) -> list[LineChart]:
     found = []
-    for pair in result.by_pair:
+    for pair in (pair for pair in result.by_pair if pair.shows_scores):
         where = f", {pair.test_set.pair}" if result.pairs else ""
         side = "Source" if pair.test_set.sources else "Reference"
         unit, sentence_unit = result.titles[result.metric], result.titles[result.sentence_metric]

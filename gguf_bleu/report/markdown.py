@@ -55,7 +55,11 @@ def _method(pair: Result) -> str:
 def render(result: Result) -> str:
     unit = result.titles[result.metric]
     baseline = result.by_pair[0].runs[0]
-    legend = f"Higher {unit} is better."
+    legend = (
+        f"Higher {unit} is better."
+        if result.shows_scores
+        else f"Losses are in {unit}, and are estimates made without references."
+    )
     if result.by_pair[0].runs[1:]:
         legend += (
             f" Loss is against {baseline.label}, on the same sentences, and its bound is 95% sure."

@@ -63,7 +63,7 @@ function heading({ pair, run, n, failed, loss }) {
 
 function article(entry, pattern) {
   const { pair, run, n, text } = entry, baseline = pair.runs[0];
-  const references = pair.references.map((column, k) => [pair.references[1] ? `Reference ${k + 1}` : "Reference", column[n]]);
+  const references = pair.references.map((column, k) => [pair.references[1] ? `Reference ${k + 1}` : pair.referenceTitle, column[n]]);
   const above = run === baseline ? references : [[baseline.label, baseline.texts[n]]];
   const compared = above.map(([, other]) => differences(other, text));
   const size = (flags) => flags[0].reduce((a, b) => a + b, 0) + flags[1].reduce((a, b) => a + b, 0);

@@ -34,7 +34,8 @@ def _pair(result: Result) -> dict[str, Any]:
     return {
         "name": test_set.pair,
         "sources": _shown(test_set.sources or []),
-        "references": list(map(_shown, test_set.references)),
+        "references": [] if test_set.kind == "none" else list(map(_shown, test_set.references)),
+        "referenceTitle": "Sampled reference" if test_set.kind == "sampled" else "Reference",
         "runs": [_run(run, runs[0], result.decimals) for run in runs],
     }
 

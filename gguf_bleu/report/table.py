@@ -13,7 +13,8 @@ from gguf_bleu.text import printable, size, size_up
 Maker = Callable[[Scored], str]
 GAP = 2
 _USUAL_WIDTH = 80
-_SPEED, _SENTENCES, _ASKED, _EXTRA = 3.5, 3.75, 4, 5
+_GIVEN = "Real references"
+_SPEED, _ASKED, _EXTRA = 3.5, 4, 5
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,12 @@ def _broken(result: Result) -> Column:
     return _column(result, "Broken", 2, count if is_needed else lambda run: "")
 
 
+def _on_given_references(result: Result) -> Maker:
+    """The loss, and the number of sentences that have such a reference."""
+    margin = result.verdict.margin if result.verdict else 1
+    return _field("on_given_references", lambda g: f"{figure(g.loss, margin)} on {g.sentences:,}")
+
+
 def _remarks(result: Result) -> Column:
     likely = result.verdict.likely if result.verdict else None
     has_reached_all = not result.across_models or result.across_models.has_reached_all
@@ -143,7 +150,7 @@ def _of_search(result: Result) -> list[Column]:
     column, unit = partial(_column, result), result.titles[result.metric]
 
     def score(run: Scored) -> str:
-        return f"{quality(result, run):.{result.decimals}f}"
+        return f"{quality(result, run):.{result.decimals}f}" if result.shows_scores else ""
 
     is_across = result.across_models is not None
     made = [
@@ -151,7 +158,8 @@ def _of_search(result: Result) -> list[Column]:
         column(unit if is_across else f"Quality ({unit})", 0, score),
         column("Behind" if is_across else "Loss", 0, _of_finding(result, "loss", figure)),
         column("At most", 0, _of_finding(result, "at_most", bound)),
-        column("Sentences", _SENTENCES if is_across else 0, _field("n", "{:,}".format)),
+        column(_GIVEN, 1, _on_given_references(result)),
+        column("Sentences", _EXTRA if is_across else 0, _field("n", "{:,}".format)),
         _broken(result),
         column("Speed", _SPEED, _field("chat_tokens_per_second", _speed)),
         _remarks(result),
@@ -173,6 +181,8 @@ def _of_pairs(result: Result) -> list[Column]:
 
     def loss_or_score(pair: Result, run: Scored) -> str:
         if not (pair.verdict and (found := pair.finding(run))):
+            if not pair.shows_scores:
+                return "baseline"
             return f"{run.scores[pair.metric].score:.{pair.decimals}f} {pair.titles[pair.metric]}"
         margin, mark = pair.verdict.margin, "" if found.outcome == "within" else "! "
         return f"{mark}{figure(found.loss, margin)} ({bound(found.at_most, margin)})"
@@ -182,6 +192,8 @@ def _of_pairs(result: Result) -> list[Column]:
         made.append(column(str(pair.test_set.pair), 1, in_pair(pair, partial(loss_or_score, pair))))
     made.append(_broken(result))
     for pair in result.pairs:
+        given = in_pair(pair, _on_given_references(pair))
+        made.append(column(f"{_GIVEN} {pair.test_set.pair}", _ASKED, given))
         made.append(column(f"KL {pair.test_set.pair}", _ASKED, in_pair(pair, _KL)))
     if result.search:
         made.append(column("Sentences", _EXTRA, _field("n", "{:,}".format)))
@@ -222,7 +234,7 @@ def _of_comparison(result: Result) -> list[Column]:
         return "<0.001" if comparison.p_adjusted < 0.001 else f"{comparison.p_adjusted:.3f}"
 
     def metric(name: str) -> Maker:
-        return lambda run: f"{run.scores[name].score:.1f}"
+        return only_if(result.shows_scores, lambda run: f"{run.scores[name].score:.1f}")
 
     def only_if(condition: bool, make: Maker) -> Maker:
         return make if condition else lambda run: ""
@@ -238,9 +250,12 @@ def _of_comparison(result: Result) -> list[Column]:
     return [
         *_names(result),
         column("Bits", 9, _field("bits", "{:.2f}".format)),
-        column(f"{result.titles[result.metric]} [95%]", 1, with_interval),
+        column(
+            f"{result.titles[result.metric]} [95%]", 1, only_if(result.shows_scores, with_interval)
+        ),
         column("Loss", 2, _of_finding(result, "loss", figure)),
         column("At most", 2, _of_finding(result, "at_most", bound)),
+        column(_GIVEN, 2, _on_given_references(result)),
         column("Sentences", 2, only_if(uneven, _field("n", "{:,}".format))),
         _broken(result),
         column("p", _EXTRA, p_value),

@@ -13,6 +13,7 @@ from gguf_bleu.report.phrases import (
     unfinished,
     where,
 )
+from gguf_bleu.results import diagnosis
 from gguf_bleu.results.result import Result
 from gguf_bleu.results.verdict import (
     Grounds,
@@ -161,7 +162,7 @@ def _of_fit(ranking: Ranking, search: SearchState, memory: MemoryBudget) -> list
 def _of_unsound(unsound: UnsoundBaseline, result: Result) -> list[str]:
     baseline, in_pair = unsound.baseline, where(unsound.pair)
     if unsound.cause:
-        problem = f"does not translate{in_pair} ({baseline.bleu.score:.1f} BLEU)"
+        problem = diagnosis.failure(baseline, result.by_pair[0].test_set, in_pair)
         return [f"No recommendation: the baseline {baseline.label} {problem}.", unsound.cause]
     score = f"{baseline.scores[result.metric].score:.{result.decimals}f}"
     problem = f"the margin is larger than the score of {baseline.label}{in_pair}"
@@ -202,11 +203,23 @@ def _on_lost_baseline(procedure: Procedure, result: Result) -> list[str]:
     return [f"The baseline {procedure.lost_baseline} {outcome}, so {substitute} takes its place."]
 
 
+def _on_sampled_references(grounds: Grounds, result: Result) -> list[str]:
+    if (
+        result.shows_scores
+        or grounds.unsound
+        or not (grounds.ranking and grounds.ranking.candidates)
+    ):
+        return []
+    return [
+        "The losses are estimates made without references, on translations sampled from the model."
+    ]
+
+
 def worded(result: Result, is_one_of_several: bool = False) -> Result:
     """With the lines of its verdict, and those of each language pair's."""
     result = replace(result, pairs=[worded(pair, is_one_of_several=True) for pair in result.pairs])
     if not (result.verdict and (grounds := result.verdict.grounds)):
         return result
     lines = [] if is_one_of_several else _on_lost_baseline(grounds.procedure, result)
-    lines += _lines(grounds, result)
+    lines += _lines(grounds, result) + _on_sampled_references(grounds, result)
     return replace(result, verdict=replace(result.verdict, lines=lines, advice=_advice(grounds)))

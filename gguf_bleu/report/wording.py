@@ -14,6 +14,8 @@ _REFERENCES = {
     "machine": "machine translations, which favour classic translation models",
     "model-written": "model-written, for trying the tool only",
     "unknown": "of unknown origin",
+    "sampled": "sampled from the model, as the text has none or too few",
+    "none": "none, as the metric needs none",
 }
 
 
@@ -28,6 +30,11 @@ def answer(result: Result) -> list[str]:
     if result.pairs:
         return [f"{pair.test_set.pair}, {answer(pair)[0]}" for pair in result.pairs]
     run = result.runs[0]
+    if not result.shows_scores:
+        return [
+            f"{run.label} translated {counted(run.n, 'sentence')}, of which {run.broken:,} fail a check.",
+            "Without references there is no score, only a loss between levels. To see that, use pick.",
+        ]
     score, unit = run.scores[result.metric], result.titles[result.metric]
     value, low, high = (f"{number:.{result.decimals}f}" for number in (score.score, *score.ci))
     lines = [f"{run.label} scores {value} {unit} (95%: {low} to {high})."]
@@ -62,7 +69,7 @@ def legend(result: Result) -> str | None:
         return None
     if result.pairs:
         return (
-            "Each pair has the baseline's score, and the others' loss (and the most that it is). "
+            "Each pair has the loss against the baseline (and the most that it is). "
             "! marks a level that is not shown to hold there."
         )
     if result.across_models:
@@ -72,10 +79,10 @@ def legend(result: Result) -> str | None:
             "here. Broken outputs fail a check."
         )
     if result.search:
-        return (
-            "Quality is the baseline's score less the loss, and higher is better. Speed is that of one "
-            "person chatting here, and is left out if other programs kept the machine busy. Broken "
-            "outputs fail a check."
+        quality = "Quality is the baseline's score less the loss, and higher is better. "
+        return (quality if result.shows_scores else "") + (
+            "Speed is that of one person chatting here, and is left out if other programs kept the "
+            "machine busy. Broken outputs fail a check."
         )
     corrected = f", corrected for {count} comparisons" if count > 1 else ""
     return f"“At most” is the upper bound on the loss (95% confidence{corrected})."

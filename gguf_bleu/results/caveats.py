@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from gguf_bleu.data.testset import TestSet
+from gguf_bleu.errors import InputError
 from gguf_bleu.results.result import Scored
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.runs.run import Run
@@ -23,12 +24,47 @@ _FEW_DOCUMENTS = 30
 _UNKNOWN_SHARE = 0.01
 # What one worst-case output takes from the score of a fair baseline (20 BLEU), times the sentences.
 _WORST_CASE_COSTS = {"bleu": 50, "chrf++": 45, "comet": 0.3}
+# The sentences that it usually takes to show a good level within a margin of 1.
+_USUALLY_NEEDED = {"bleu": 1000, "chrf++": 500, "comet": 1000 * 0.005**2}
+_OWN_OUTPUT_BLEU = 80  # the same file gives a little less than 100 on other hardware
+
+
+def usually_needed(scoring: Scoring) -> float:
+    """The sentences for its margin. 0 for a metric whose spread is unknown."""
+    name, margin = scoring.deciding.name, scoring.margin
+    return max(_USUALLY_NEEDED.get(name, 0) / margin**2, _worst_case_cost(name) / margin)
+
+
+def _worst_case_cost(metric: str) -> float:
+    return _WORST_CASE_COSTS.get(metric, 0) * -math.log(verdict.RISK)
+
+
+def cannot_be_ranked(unlike: Sequence[str], can_force: bool = False) -> InputError:
+    """`unlike` names what the runs differ in."""
+    is_same = " If they are one model under several names, add --force."
+    return InputError(
+        f"There are no references. Sampled ones favour whatever made them, so they cannot rank "
+        f"different {' or '.join(unlike)}.\nGive references, or a metric that needs none, such as "
+        f"--metric comet:Unbabel/wmt22-cometkiwi-da.{is_same * (can_force and unlike == ['models'])}"
+    )
+
+
+def on_own_output(test_set: TestSet, runs: Sequence[Scored]) -> Iterator[str]:
+    baseline, references = runs[0], test_set.references[0]
+    if test_set.lacks_references or not runs[1:] or 2 * len(set(references)) < len(references):
+        return
+    if baseline.bleu.score > _OWN_OUTPUT_BLEU:
+        yield (
+            f"The references seem to be {baseline.label}'s own output, so the losses are far too "
+            "large: every change of wording counts. Run eval or pick with --source alone, which "
+            "samples fair references."
+        )
 
 
 def on_small_set(sentences: int, scoring: Scoring) -> str | None:
     """Before any translating: the bound allows for worst-case outputs that the sample has missed."""
     metric, margin = scoring.deciding, scoring.margin
-    cost = _WORST_CASE_COSTS.get(metric.name, 0) * -math.log(verdict.RISK)
+    cost = _worst_case_cost(metric.name)
     if cost <= margin * sentences:
         return None
     return (
@@ -77,7 +113,8 @@ def _is_tokenized(lines: Sequence[str]) -> bool:
 
 def on_text(test_set: TestSet, runs: Sequence[Scored]) -> Iterator[str]:
     texts = [("the sources", test_set.sources)]
-    texts += [("the references", column) for column in test_set.references]
+    given = [] if test_set.lacks_references else test_set.references
+    texts += [("the references", column) for column in given]
     texts += [(run.label, run.translations) for run in runs if not run.model]
     if names := dict.fromkeys(name for name, lines in texts if _is_tokenized(lines)):
         yield (
@@ -148,7 +185,8 @@ def on_back_ends(runs: Sequence[Run]) -> Iterator[str]:
 
 def on_runs(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
     test_set = runs[0].test_set
-    if shift := alignment.find_shift(runs[0].translations, test_set.references[0]):
+    is_given = not test_set.lacks_references
+    if is_given and (shift := alignment.find_shift(runs[0].translations, test_set.references[0])):
         yield (
             f"The sources and references of {test_set.name} are out of step from pair "
             f"{test_set.held_out + shift.line + 1:,} on, so these scores are too low. Make them match."

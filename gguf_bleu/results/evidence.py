@@ -9,10 +9,10 @@ from functools import cached_property
 
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.results import caveats
-from gguf_bleu.results.result import Result, Scored
+from gguf_bleu.results.result import GivenReferences, Result, Scored
 from gguf_bleu.results.scoring import Scoring, as_scored
 from gguf_bleu.scoring import checks
-from gguf_bleu.scoring.assessment import Comparison, assess
+from gguf_bleu.scoring.assessment import Comparison, Score, assess
 from gguf_bleu.scoring.losses import LossEstimator
 from gguf_bleu.scoring.metrics import Array, Metric
 from gguf_bleu.scoring.verdict import Evidence
@@ -58,6 +58,14 @@ class Measurements:
         groups = self.test_set.groups
         return [checks.tallies(faults, self._faults[0], groups) for faults in self._faults]
 
+    def with_bleu_and_faults(self) -> Scored:
+        """The baseline, with just what tells whether it translates."""
+        failed = {place: tuple(found) for place, found in self._faults[0].items()}
+        bleu = self._scoring.bleu
+        score = bleu.score(self.statistics(bleu)[0])
+        scores = {"bleu": Score(score, (score, score), bleu.signature)}
+        return replace(self._systems[0], scores=scores, failed=failed)
+
     def evidence(self) -> list[Evidence]:
         """On each but the baseline."""
         if len(self._systems) < 2:
@@ -69,6 +77,19 @@ class Measurements:
             for statistics, tallies in zip(candidates, self._tallies[1:], strict=True)
         ]
 
+    def _on_given_references(self) -> list[GivenReferences | None]:
+        """The loss of each on the sentences that have a real reference."""
+        given = self.test_set.given_references or []
+        if not (numbers := [n for n, text in enumerate(given) if text]):
+            return [None] * len(self._systems)
+        test_set = replace(self.test_set, references=[given], kind="unknown").select(numbers)
+        metric, systems = (
+            self._scoring.deciding,
+            [[s[n] for n in numbers] for s in self._translations],
+        )
+        baseline, *others = map(metric.score, metric.statistics(test_set, systems))
+        return [None, *(GivenReferences(len(numbers), baseline - score) for score in others)]
+
     def scored(self, candidate_count: int) -> tuple[list[Scored], list[list[Comparison]]]:
         """Every system with its scores, and the comparisons of each but the baseline."""
         metrics, by_sentence = self._scoring.metrics, self._scoring.by_sentence
@@ -77,14 +98,15 @@ class Measurements:
         scores, comparisons = assess(
             ids, statistics, metrics, self.test_set.groups, candidate_count
         )
-        runs = []
+        runs, on_given = [], self._on_given_references()
         for n, (lines, faults) in enumerate(zip(self._translations, self._faults, strict=True)):
             identical = sum(a == b for a, b in zip(lines, self._translations[0], strict=True))
             run = replace(
                 self._systems[n],
                 n=len(lines),
                 scores=scores[n],
-                reading=reading(scores[n]["bleu"].score),
+                reading="" if self.test_set.lacks_references else reading(scores[n]["bleu"].score),
+                on_given_references=on_given[n],
                 empty=lines.count(""),
                 identical=identical / len(lines),
                 failed={place: tuple(found) for place, found in faults.items()},
@@ -134,6 +156,10 @@ def score_pair(systems: Sequence[Scored], test_set: TestSet, scoring: Scoring) -
         titles={metric.name: metric.title for metric in scoring.metrics},
         decimals=scoring.deciding.decimals,
         sentence_metric=scoring.by_sentence.name,
-        notes=[*caveats.on_outputs(in_order), *caveats.on_text(measurements.test_set, in_order)],
+        notes=[
+            *caveats.on_outputs(in_order),
+            *caveats.on_text(measurements.test_set, in_order),
+            *caveats.on_own_output(test_set, in_order),
+        ],
     )
     return ScoredPair(result, scoring, [evidence[n] for n in others])

@@ -68,7 +68,8 @@ class Export:
             for place, n in enumerate(output.places()):
                 if n is None:
                     continue
-                references = (column[place] for column in test_set.references)
+                given = [test_set.given_references] if test_set.given_references else None
+                references = (column[place] for column in given or test_set.references)
                 record: dict[str, Any] = {"run": label} if self.is_grid else {}
                 record["source"] = test_set.sources[place]
                 record.update(zip_longest(names, references, fillvalue=""))

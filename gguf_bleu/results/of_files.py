@@ -7,7 +7,7 @@ from pathlib import Path
 from gguf_bleu import outputs, storage
 from gguf_bleu.data import pairing, sides
 from gguf_bleu.data.given import data_options, texts
-from gguf_bleu.data.loading import DataOptions, load, matched
+from gguf_bleu.data.loading import DataOptions, load_pairs, matched
 from gguf_bleu.data.sides import Side
 from gguf_bleu.data.testset import TestSet, is_canary, limit_notes, scored_lines, with_gaps
 from gguf_bleu.errors import InputError
@@ -27,7 +27,7 @@ def _read_test_set(options: DataOptions) -> tuple[TestSet, list[Side], list[str]
     The sides have the lines that `eval --output` has between its pairs.
     """
     if options.data:
-        test_set = load(options)
+        test_set = load_pairs(options, "to score against")
         blank = dict.fromkeys(test_set.gaps, "")
         keys = test_set.keys and with_gaps(test_set.keys, blank)
         columns = (test_set.sources, *test_set.references)
@@ -36,7 +36,8 @@ def _read_test_set(options: DataOptions) -> tuple[TestSet, list[Side], list[str]
         return replace(test_set, documents=documents), every, list(test_set.notes)
     given = [sides.read_source(options.source, options.reading)] if options.source else []
     given += sides.read_all(options.references, "ref", options.reading)
-    every, notes = matched(given, options.force)
+    paired = matched(given, options.force)
+    every, notes = paired.sides, paired.notes
     source, references = (every[0], every[1:]) if options.source else (None, every)
     pair = options.columns.pair
     options.check_consistency(pair, source, references)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from gguf_bleu import prompts
+from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine.presets import PRESETS
 from gguf_bleu.engine.work import USUAL_CACHE
 from gguf_bleu.results import caveats, diagnosis, likelihoods, provenance
@@ -70,18 +71,25 @@ def _system(run: Run, run_id: str = "", label: str = "") -> Scored:
     )
 
 
+def _test_set(baseline: Run, scoring: Scoring) -> TestSet:
+    test_set = replace(baseline.test_set, at_random=baseline.analysis is not None)
+    if test_set.lacks_references and scoring.is_reference_free:
+        return replace(test_set, references=[[""] * test_set.count], kind="none")
+    return test_set
+
+
 def evidence(baseline: Run, candidate: Run, scoring: Scoring) -> Evidence:
     """For a search. Both runs have the same sentences."""
     systems = [_system(baseline), _system(candidate)]
-    return Measurements(systems, baseline.test_set, scoring).evidence()[0]
+    return Measurements(systems, _test_set(baseline, scoring), scoring).evidence()[0]
 
 
 def why_no_translator(run: Run, scoring: Scoring) -> str | None:
     """As in `does not translate en-de (0.4 BLEU). It copies ...`. None if it does translate."""
-    (statistics,) = Measurements([_system(run)], run.test_set, scoring).statistics(scoring.bleu)
-    bleu = scoring.bleu.score(statistics)
-    cause = diagnosis.cause(run.translations, bleu, run.test_set, run.info.prompt)
-    return cause and f"does not translate {run.test_set.pair} ({bleu:.1f} BLEU). {cause}"
+    test_set = run.test_set
+    scored = Measurements([_system(run)], test_set, scoring).with_bleu_and_faults()
+    cause = diagnosis.cause(scored, test_set)
+    return cause and f"{diagnosis.failure(scored, test_set, f' {test_set.pair}')}. {cause}"
 
 
 def _distinct(pairs: Sequence[Sequence[Run]]) -> list[int]:
@@ -108,7 +116,7 @@ def _score_pair(
         likelihoods.added(_system(run, run.id + number, name), run, baseline)
         for run, number, name in zip(runs, numbers, names, strict=True)
     ]
-    test_set = replace(baseline.test_set, at_random=baseline.analysis is not None)
+    test_set = _test_set(baseline, scoring)
     pair = score_pair(systems, test_set, scoring)
     notes = [
         *test_set.notes,

@@ -11,7 +11,7 @@ import msgspec
 from gguf_bleu import outputs, storage
 from gguf_bleu.errors import InputError
 from gguf_bleu.paths import as_paths
-from gguf_bleu.results import of_runs, provenance
+from gguf_bleu.results import caveats, of_runs, provenance
 from gguf_bleu.results.provenance import Provenance
 from gguf_bleu.results.result import Result
 from gguf_bleu.results.scoring import Scoring, as_scored
@@ -33,7 +33,7 @@ def _places_in(run: Run, baseline: Run) -> dict[int, int]:
 
 def _describe_sentences(run: Run) -> str:
     test_set = run.test_set
-    references = counted(len(test_set.references), "reference")
+    references = counted(0 if test_set.lacks_references else len(test_set.references), "reference")
     return (
         f"{run.id} has {run.scorable:,} of {test_set.name} {test_set.pair}, with {references} each"
     )
@@ -75,6 +75,22 @@ def _are_whole_grid(runs: Sequence[Run], commands: Sequence[str]) -> bool:
     return len(commands) == 1 and not (has_list or has_levels)
 
 
+def _require_fair_samples(runs: Sequence[Run]) -> None:
+    """The first run's references are the ones that are used."""
+    if not runs[0].has_references:
+        raise InputError(
+            f"Run {runs[0].id} has no references, not even sampled ones.\n"
+            "Run its command again, or give the --metric that it was made with."
+        )
+    kinds: dict[str, set[object]] = {
+        "models": {run.info.model.lower() for run in runs},
+        "adapters": {run.spec.lora for run in runs},
+        "prompts": {str(run.spec.prompt) for run in runs},
+    }
+    if unlike := [kind for kind, values in kinds.items() if len(values) > 1]:
+        raise caveats.cannot_be_ranked(unlike)
+
+
 def result(settings: CompareSettings) -> Result:
     files = [store.locate(str(name)) for name in as_paths(settings.runs)]
     outputs.check(as_paths(settings.also_writes), files)
@@ -88,6 +104,9 @@ def result(settings: CompareSettings) -> Result:
             )
     pairs, notes = zip(*map(_on_shared_sentences, _by_pair(runs)), strict=True)
     scorings = Scoring.of_each(settings, [pair[0].test_set for pair in pairs])
+    for pair, scoring in zip(pairs, scorings, strict=True):
+        if scoring.samples_references(pair[0].test_set):
+            _require_fair_samples(pair)
     found = of_runs.stored_result(pairs, scorings)
     commands = found.commands
     if commands and runs[1:] and not _are_whole_grid(runs, commands):
@@ -120,6 +139,8 @@ def _usual_scoring(run: Run) -> Scoring:
 
 
 def _bleu(run: Run) -> float | None:
+    if run.test_set.lacks_references:
+        return None
     try:
         bleu = _usual_scoring(run).bleu
     except InputError:  # a missing tokenizer is no fault of the run
@@ -176,5 +197,6 @@ def describe(name: str) -> tuple[Result | None, Provenance, dict[str, Any]]:
         "placements": list(map(msgspec.structs.asdict, run.placements)),
         "spec": run.spec,
     }
-    result = of_runs.stored_result([[run]], [_usual_scoring(run)]) if run.scorable else None
+    is_scorable = run.scorable and run.has_references
+    result = of_runs.stored_result([[run]], [_usual_scoring(run)]) if is_scorable else None
     return result, Provenance.of(run), msgspec.to_builtins(details)

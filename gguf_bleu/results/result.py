@@ -37,6 +37,12 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class GivenReferences:
+    sentences: int
+    loss: float
+
+
+@dataclass(frozen=True)
 class Scored:
     """One system. What only a run can tell is None for a file of translations."""
 
@@ -96,6 +102,8 @@ class Scored:
     memory: int | None = None
     """After a search with a memory budget: the bytes that it needs, with its KV cache."""
     server: str | None = None
+    on_given_references: GivenReferences | None = None
+    """If the references are sampled although some sentences have real ones."""
 
     @property
     def bleu(self) -> Score:
@@ -203,6 +211,11 @@ class Result:
         """The recommended run or, where none is shown to be good enough, the likely one."""
         likely = self.verdict.likely if self.verdict else None
         return self.recommended_run or self.named_in_verdict(likely)
+
+    @property
+    def shows_scores(self) -> bool:
+        """A score against the baseline's own samples says nothing of quality. Only losses do."""
+        return not any(pair.test_set.kind == "sampled" for pair in self.pairs or [self])
 
     @property
     def across_models(self) -> "AcrossModels | None":

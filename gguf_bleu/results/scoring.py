@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from gguf_bleu import storage
@@ -17,12 +18,26 @@ from gguf_bleu.settings import ScoringSettings
 _SACREBLEU_MARGIN = 1.0
 
 
+def _models_dir(settings: ScoringSettings) -> Path:
+    return storage.models_dir(getattr(settings, "models_dir", None))
+
+
+def _is_reference_free(deciding: Metric | str, settings: ScoringSettings) -> bool:
+    from gguf_bleu.scoring.comet import Comet
+    from gguf_bleu.weights import comet_checkpoint
+
+    folder, emit = _models_dir(settings), settings.on_event
+    return isinstance(deciding, Comet) and comet_checkpoint.is_reference_free(
+        deciding.model, folder, emit
+    )
+
+
 def _comet(model: str, settings: ScoringSettings) -> tuple[Metric, float]:
     from gguf_bleu.scoring import comet
     from gguf_bleu.weights import comet_checkpoint
 
     model, emit = model or comet.DEFAULT_MODEL, settings.on_event
-    folder = storage.models_dir(getattr(settings, "models_dir", None))
+    folder = _models_dir(settings)
 
     def find() -> comet.Checkpoint:
         weights = comet_checkpoint.obtain(model, folder, emit)
@@ -55,12 +70,17 @@ def _deciding(settings: ScoringSettings, has_sources: bool) -> tuple[Metric | st
 class Scoring:
     tokenize: str
     bleu: sacre.SacreMetric
-    """Always among the metrics: it tells whether a model translates at all."""
+    """It is among the metrics if there are references, to tell whether a model translates at all."""
     metrics: list[Metric]
     deciding: Metric
     margin: float
     words: Sequence[str] = ()
     """The options that give it."""
+    is_reference_free: bool = False
+    """Its deciding metric needs no references. That is found out only for untranslated text."""
+
+    def samples_references(self, test_set: TestSet) -> bool:
+        return test_set.lacks_references and not self.is_reference_free
 
     @property
     def by_sentence(self) -> Metric:
@@ -85,11 +105,12 @@ class Scoring:
             counted += [sacre.ter(tokenize, test_set.references)] if settings.ter else []
             for metric in counted:
                 metric.emit = settings.on_event
-            metrics: list[Metric] = [*counted]
+            is_free = test_set.has_untranslated and _is_reference_free(deciding, settings)
+            metrics: list[Metric] = [] if is_free and test_set.lacks_references else [*counted]
             metrics += [] if isinstance(deciding, str) else [deciding]
             chosen = next(metric for metric in metrics if deciding in (metric, metric.name))
             words = provenance.scoring_words(settings)
-            found.append(cls(tokenize, bleu, metrics, chosen, margin, words))
+            found.append(cls(tokenize, bleu, metrics, chosen, margin, words, is_free))
         return found
 
 

@@ -199,7 +199,7 @@ def _ranking(
 
 def _unsound(pair: ScoredPair) -> UnsoundBaseline | None:
     baseline, test_set = pair.result.runs[0], pair.result.test_set
-    cause = diagnosis.cause(baseline.translations, baseline.bleu.score, test_set, baseline.prompt)
+    cause = diagnosis.cause(baseline, test_set)
     is_too_low = any(found.losses.ceiling <= pair.scoring.margin for found in pair.evidence)
     return UnsoundBaseline(baseline, None, cause) if cause or is_too_low else None
 
@@ -241,7 +241,8 @@ def decide(ranking: Ranking, unsound: UnsoundBaseline | None, procedure: Procedu
 
 def _with_verdict(pair: ScoredPair, ranking: Ranking, procedure: Procedure) -> Result:
     unsound, baseline, notes = _unsound(pair), ranking.baseline, list(pair.result.notes)
-    if not unsound and baseline.bleu.score < diagnosis.DOUBTFUL_BLEU:
+    has_score = not pair.result.test_set.lacks_references
+    if not unsound and has_score and baseline.bleu.score < diagnosis.DOUBTFUL_BLEU:
         notes.append(f"{baseline.label} barely translates, so a small loss against it says little.")
     return replace(pair.result, verdict=decide(ranking, unsound, procedure), notes=notes)
 

@@ -1,4 +1,7 @@
-"""From the first line of each released format to today's. Their other records read as they are."""
+"""From the first line of each released format to today's. Their other records read as they are.
+
+Format 3 only adds to format 2: runs on a server, and runs without references.
+"""
 
 from typing import Any
 

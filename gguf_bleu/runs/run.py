@@ -17,6 +17,7 @@ from gguf_bleu.runs.schema import (
     Placement,
     Record,
     RunInfo,
+    SampledReference,
     SentenceDivergence,
     SentenceLikelihood,
     Spec,
@@ -47,6 +48,13 @@ class Run:
     stored_total: TotalLikelihood | None = None
     unknown_letters: UnknownLetters | None = None
     analysis: InterimAnalysis | None = None
+    sampled: dict[int, str] = field(default_factory=dict)
+    """The references that it has been given, by sentence. They are in its test set too."""
+
+    def __post_init__(self) -> None:
+        if self.test_set.lacks_references:
+            column = [self.sampled.get(n, "") for n in range(self.count)]
+            self.test_set = replace(self.test_set, references=[column])
 
     @property
     def id(self) -> str:
@@ -88,6 +96,12 @@ class Run:
             return self.analysis.sentences
         return self.count if self.is_finished else 0
 
+    @property
+    def has_references(self) -> bool:
+        """For all the sentences that can be scored."""
+        lacking = self.test_set.lacks_references
+        return not lacking or all(n in self.sampled for n in range(self.scorable))
+
     def unmeasured(self, baseline: str | None) -> set[int]:
         """The sentences that lack their likelihood, or their divergence from that series."""
         if baseline and baseline != self.series:
@@ -120,6 +134,9 @@ class Run:
             rows=renumbered(self.rows),
             likelihoods=renumbered(self.likelihoods),
             divergences={series: renumbered(found) for series, found in self.divergences.items()},
+            sampled={
+                new: self.sampled[old] for new, old in enumerate(numbers) if old in self.sampled
+            },
             stored_total=None,
             analysis=None,
         )
@@ -145,11 +162,21 @@ class Run:
             was_busy=self.cost.was_busy or was_busy,
         )
 
+    def _take_reference(self, n: int, text: str) -> None:
+        """What was measured on another reference no longer holds."""
+        if self.sampled.get(n) != text:
+            self.likelihoods.pop(n, None)
+            for measured in self.divergences.values():
+                measured.pop(n, None)
+        self.sampled[n] = self.test_set.references[0][n] = text
+
     def apply(self, record: Record) -> None:
         """Raises ValueError for one that this run cannot have."""
         match record:
             case Translation() if record.n < self.count:
                 self.rows[record.n] = record
+            case SampledReference() if record.n < self.count and self.test_set.lacks_references:
+                self._take_reference(record.n, record.text)
             case SentenceLikelihood() if record.n < self.count:
                 self.likelihoods[record.n] = record
             case SentenceDivergence() if record.n in self.likelihoods:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from gguf_bleu.data.testset import References
 from gguf_bleu.engine.work import USUAL_CACHE, Plan
 
-FORMAT = 2
+FORMAT = 3
 Count = Annotated[int, Meta(ge=0)]
 
 
@@ -72,6 +72,7 @@ class StoredSet(Struct, frozen=True, tag="test_set", rename={"held_out": "first"
     held_out: Count
     article: bool
     documents: list[str] | None = None
+    given_references: list[str] | None = None
 
 
 def devices(backend: str, hardware: dict[str, Any]) -> tuple[str, object]:
@@ -99,6 +100,13 @@ class Translation(Struct, frozen=True, tag="row"):
     cut: bool
     raw: str | None = None
     """The whole output, after a chat prompt."""
+
+
+class SampledReference(Struct, frozen=True, tag="reference"):
+    """The baseline's sample for a sentence that has no reference. A later one replaces it."""
+
+    n: Count
+    text: str
 
 
 class UnknownLetters(Struct, frozen=True, tag="unknown_letters"):
@@ -163,6 +171,7 @@ class InterimAnalysis(Struct, frozen=True, tag="look"):
 Record = (
     Placement
     | Translation
+    | SampledReference
     | UnknownLetters
     | Cost
     | End

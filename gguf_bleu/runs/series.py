@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gguf_bleu.engine.work import BLOCK
 from gguf_bleu.errors import InputError
 from gguf_bleu.runs import codec, store
 from gguf_bleu.runs.run import Run, series_of
-from gguf_bleu.runs.schema import Record
+from gguf_bleu.runs.schema import Record, SampledReference
 
 
 def _relatives(run: Run) -> Iterator[Run]:
@@ -33,7 +34,12 @@ def _shared_records(run: Run, relative: Run) -> list[Record]:
         for d in by_sentence.values()
         if d.n < count
     ]
-    return [*placements, *rows, *likelihoods, *divergences, relative.cost]
+    # Samples are drawn again a block at a time, even on a server.
+    whole_blocks = count // BLOCK * BLOCK
+    references = [
+        SampledReference(*each) for each in relative.sampled.items() if each[0] < whole_blocks
+    ]
+    return [*placements, *rows, *references, *likelihoods, *divergences, relative.cost]
 
 
 def inheritance(run: Run) -> list[Record]:

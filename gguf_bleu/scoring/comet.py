@@ -82,6 +82,7 @@ class Comet(SentenceMetric):
         self, model: str, find_checkpoint: Callable[[], Checkpoint], emit: Listener
     ) -> None:
         super().__init__()
+        self.model = model
         self.signature = f"model:{model}|version:{_VERSION}"
         self._find_checkpoint, self._emit = find_checkpoint, emit
         self._held = ExitStack()

@@ -29,7 +29,10 @@ def main() -> None:
         model.half()
     model.set_embedding_cache()
     for line in sys.stdin:
-        samples = [{"src": src, "mt": mt, "ref": ref} for src, mt, ref in json.loads(line)]
+        triples = json.loads(line)
+        samples = [{"src": src, "mt": mt, "ref": ref} for src, mt, ref in triples]
+        if not (model.requires_references() or any(ref for _, _, ref in triples)):
+            samples = [{"src": src, "mt": mt} for src, mt, _ in triples]
         reply(model.predict(samples, **options).scores)
 
 

@@ -31,7 +31,7 @@ class LossEstimator:
 
     def __init__(self, metric: Metric, test_set: TestSet, baseline: Array) -> None:
         self.metric, self.baseline, self.groups = metric, baseline, test_set.groups
-        references = test_set.references[0]
+        references = test_set.sources if test_set.kind == "none" else test_set.references[0]
         by_length = sorted(range(len(references)), key=lambda n: len(references[n]))
         longest = by_length[-max(1, round(_LONGEST_SHARE * len(by_length))) :]
         step = max(1, len(by_length) // _LOOPED_SENTENCES)

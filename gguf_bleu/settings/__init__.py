@@ -79,7 +79,8 @@ class DataSettings(Settings):
     ).field()
     source: Texts | None = Option(
         "file",
-        "The source text: one sentence per line, a catalog or subtitles.",
+        "The source text: one sentence per line, a catalog or subtitles. With no --reference, it "
+        "can also be prose, Markdown or a table, and losses are estimated without references.",
         group=Group.COMMON,
     ).field()
     reference: Texts = Option(

@@ -1,6 +1,7 @@
 """The checkpoint of a COMET model, from a path or from the Hub."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,7 +12,7 @@ from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
 from gguf_bleu.weights.hub import File, Remote, Repo
 
 _SETTINGS, _WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
-_CONFIG = "config.json"
+_CONFIG, _ENCODER = "config.json", "pretrained_model"
 _VOCABULARIES = ("tokenizer.json", "sentencepiece.bpe.model", "sentencepiece.model", "vocab.txt")
 _ENCODER_FILES = (*_VOCABULARIES, "tokenizer_config.json", "special_tokens_map.json", _CONFIG)
 
@@ -27,7 +28,8 @@ def _is_whole(weights: Path) -> bool:
     return weights.is_file() and (weights.parent.parent / _SETTINGS).is_file()
 
 
-def obtain(name: str, models: Path, emit: Listener) -> Path:
+def obtain(name: str, models: Path, emit: Listener, with_weights: bool = True) -> Path:
+    """The path of its weights, which has its settings two folders up."""
     if (path := Path(name).expanduser().absolute()).exists() or name.endswith(".ckpt"):
         if not _is_whole(weights := path / _WEIGHTS if path.is_dir() else path):
             raise _not_comet(name)
@@ -45,7 +47,7 @@ def obtain(name: str, models: Path, emit: Listener) -> Path:
         raise _not_comet(name)
     files = [
         File(folder / file_name, (Remote(repo, file_name, sizes[file_name]),))
-        for file_name in (_SETTINGS, _WEIGHTS)
+        for file_name in ((_SETTINGS, _WEIGHTS) if with_weights else (_SETTINGS,))
     ]
     supply.announce(
         [Candidate(name, Quantization(None), tuple(files))], WeightOptions(models), emit
@@ -55,12 +57,22 @@ def obtain(name: str, models: Path, emit: Listener) -> Path:
     return folder / _WEIGHTS
 
 
-def _encoder_name(weights: Path) -> str:
+def _settings(weights: Path) -> dict[str, Any]:
     try:
         settings = yaml.load((weights.parent.parent / _SETTINGS).read_bytes(), yaml.BaseLoader)
-        return str(settings["pretrained_model"])
-    except (yaml.YAMLError, LookupError, TypeError):
-        raise _not_comet(str(weights.parent.parent)) from None
+    except yaml.YAMLError:
+        settings = None
+    if not (isinstance(settings, dict) and _ENCODER in settings):
+        raise _not_comet(str(weights.parent.parent))
+    return settings
+
+
+def is_reference_free(name: str, models: Path, emit: Listener) -> bool:
+    """It can judge a translation by its source alone. Only its settings are downloaded for this."""
+    settings = _settings(obtain(name, models, emit, with_weights=False))
+    kind = settings.get("class_identifier")
+    reads_source = "src" in settings.get("input_segments", ["src"])
+    return kind == "referenceless_regression_metric" or (kind == "unified_metric" and reads_source)
 
 
 def _has_encoder(folder: Path) -> bool:
@@ -80,7 +92,11 @@ def _encoder_files(repo: Repo, target: Path) -> list[File]:
 
 def obtain_encoder(weights: Path, models: Path, emit: Listener) -> Path:
     """A folder in which the encoder's tokenizer and configuration are, under the encoder's name."""
-    name, beside, ours = _encoder_name(weights), weights.parent.parent, models / "comet-encoders"
+    name, beside, ours = (
+        str(_settings(weights)[_ENCODER]),
+        weights.parent.parent,
+        models / "comet-encoders",
+    )
     if found := next((folder for folder in (beside, ours) if _has_encoder(folder / name)), None):
         return found
     try:

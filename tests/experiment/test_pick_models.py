@@ -107,12 +107,13 @@ def test_models_that_cannot_translate_or_load_do_not_end_it(models, tmp_path):
     result = pick([mute, damaged, models[1], copy], **SET)
     lines = "\n".join(result.verdict.lines)
     assert result.recommended_run.label == "small Q4_K_M"
-    assert re.search(r"mute Q8_0 does not translate en-de \(0.0 BLEU\). Most of its outputs", lines)
+    assert re.search(r"mute Q8_0 does not translate en-de \(0.0 BLEU\).\n", lines)
     assert "damaged could not be run" in lines and "copy is the same as small Q8_0" in lines
     assert [failure.label for failure in result.failures] == ["damaged Q8_0"]
 
     out = invoke("pick", mute, damaged, *OPTIONS, status=1).stdout
     assert "No recommendation: none of these models can be used" in out and "web page" in out
+    assert "Most of its outputs are empty" in " ".join(out.split())
 
 
 def test_each_model_gets_its_own_prompt_on_the_same_sentences(models, tmp_path):

@@ -61,6 +61,17 @@ def test_a_search_of_format_2_keeps_its_look_and_documents():
     assert sorted(test_set.documents) == ["d1", "d1", "d2", "d2", "d3", "d3"]
 
 
+def test_a_run_of_format_3_keeps_its_sampled_and_given_references():
+    result = compare([stored("format-3.baseline.jsonl"), stored("format-3.sampled.jsonl")])
+    assert result.test_set.kind == "sampled" and all(result.test_set.references[0])
+    assert result.runs[1].on_given_references.sentences == 1 and result.runs[1].kl
+
+
+def test_a_run_of_format_3_keeps_its_server():
+    run = compare(stored("format-3.server.jsonl")).runs[0]
+    assert run.server.endswith("/v1#m:3b") and (run.size, run.backend, run.n) == (None, "server", 2)
+
+
 def test_top_tokens_compare_across_formats():
     """The same model and sentences, with the likelihood as a total and for each sentence."""
     old, new = compare([stored("format-1.jsonl"), stored("format-2.t5.jsonl")]).runs

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from gguf_bleu import InputError, RunError, evaluate, pick, score, storage
+from gguf_bleu import InputError, RunError, evaluate, pick, report, score, storage
 from gguf_bleu.events import Note, Stage, ignore
+from gguf_bleu.runs import store
 from gguf_bleu.scoring import comet
 from gguf_bleu.tools import Tool
-from tests.support import ROOT, commands, wheels
+from gguf_bleu.weights.comet_checkpoint import is_reference_free
+from tests.support import ROOT, commands, ladders, wheels
 from tests.support.examples import REFERENCES, SHORTER, SOURCES
 
 pytestmark = pytest.mark.slow
@@ -79,7 +81,7 @@ def test_a_wrong_metric_is_refused(options, message):
 def checkpoint(tools, tools_folder):
     folder = tools_folder / "untrained-comet"
     with storage.locked(folder):
-        if (folder / "checkpoints/model.ckpt").exists():
+        if (folder / "reference-free/checkpoints/model.ckpt").exists():
             return folder
         script = ROOT / "tests/support/untrained_comet.py"
         made = subprocess.run([*comet.TOOL.python(ignore), script, folder], capture_output=True)
@@ -163,6 +165,42 @@ def test_pick_searches_by_comet(checkpoint, real):
     assert result.verdict.recommended == result.runs[1].id and "COMET" in result.verdict.lines[0]
     scores = [run.scores["comet"].score for run in result.runs]
     assert result.verdict.findings[0].loss == pytest.approx(scores[0] - scores[1])
+
+
+def test_a_reference_free_model_ranks_models_on_untranslated_text(checkpoint):
+    answers = {"a": ladders.GOOD, "b": " Das Boot legt nie ab."}
+    models = [
+        ladders.ladder(Path(name), {"Q8_0": text}, name=name) for name, text in answers.items()
+    ]
+    options = {"source": [SOURCES[:10]], "pair": "en-de", "shots": 0, "margin": 0.3}
+    with pytest.raises(InputError, match="cannot rank different models"):
+        pick(models, metric=f"comet:{checkpoint}", **options)
+    metric = f"comet:{checkpoint / 'reference-free'}"
+    result = pick(models, metric=metric, output="out.jsonl", **options)
+    best, other = (run.scores["comet"].score for run in result.runs)
+    assert result.verdict.findings[0].loss == pytest.approx(best - other) and best > other
+    assert result.test_set.kind == "none" and list(result.runs[0].scores) == ["comet"]
+    assert len(store.paths()) == 2  # nothing was sampled
+    report.write(result, "r.html")
+    report.write(result, "r.md")
+    ids = [run.id for run in result.runs]
+    assert "COMET [95%]" in commands.invoke("compare", *ids, "--metric", metric).stdout
+    assert "no references" in commands.invoke("compare", ids[0], status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "settings, is_free",
+    [
+        ("class_identifier: unified_metric\ninput_segments: [mt, src]", True),
+        ("class_identifier: unified_metric\ninput_segments: [mt, ref]", False),
+        ("class_identifier: regression_metric", False),
+    ],
+)
+def test_its_settings_tell_whether_a_comet_model_needs_references(settings, is_free):
+    Path("m/checkpoints").mkdir(parents=True)
+    Path("m/checkpoints/model.ckpt").touch()
+    Path("m/hparams.yaml").write_text(f"pretrained_model: e\n{settings}")
+    assert is_reference_free("m", Path("store"), ignore) == is_free
 
 
 _AS_ON_A_MAC = """

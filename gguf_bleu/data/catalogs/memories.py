@@ -62,7 +62,7 @@ def read_xliff(file: DataFile) -> Iterator[Entry]:
         codes = inline.codes_by_name(unit)
         for source, target, holder in _segments(unit):
             counts = _is_translated(source, target, holder) and not is_locked
-            original = inline.text(source, codes)
+            original = "" if is_locked else inline.text(source, codes)
             translation = inline.text(target, codes) if counts else ""
             # An id may be no more than a position, so the source must agree too.
             key = " ".join(original.split())

@@ -1,7 +1,7 @@
 """A job's sentences as blocks of tokens."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -42,12 +42,12 @@ class Blocks:
         self._require_room(block)
         return self._within_context(block)
 
-    def to_measure(self, span: range) -> Block:
+    def to_measure(self, span: range, references: Sequence[str]) -> Block:
         """Without the sentences whose references have no tokens."""
         test_set = self.job.test_set
         asked = self._prompts({n: test_set.sources[n] for n in span})
         gap = prompts.gap(self.prepared.style, asked[span[0]], self.prepared.prompt_format)
-        answers = {n: gap + test_set.references[0][n] for n in span}
+        answers = {n: gap + references[n] for n in span}
         block = self.worker.call(tasks.answer_block, self.path, asked, answers)
         self._require_room(block)
         return replace(block, requests={n: r for n, r in block.requests.items() if r.target})

@@ -83,7 +83,8 @@ class LlamaCppBackend(Backend):
         self._take_up(run)
         is_baseline = baseline is not None and baseline.series == run.series
         done = set(range(run.count)) - wanted
-        return self._retried(partial(self._measure, baseline, is_baseline), run.count, done)
+        work = partial(self._measure, run.test_set.references[0], baseline, is_baseline)
+        return self._retried(work, run.count, done)
 
     def _take_up(self, run: Run) -> None:
         """Another machine may have begun it, with the file that the Hub had then."""
@@ -126,7 +127,12 @@ class LlamaCppBackend(Backend):
             forecast.learn_run(self.sized.backend, typical_seconds, progress.usage.seconds)
 
     def _measure(
-        self, baseline: KlBaseline | None, is_baseline: bool, count: int, done: set[int]
+        self,
+        references: Sequence[str],
+        baseline: KlBaseline | None,
+        is_baseline: bool,
+        count: int,
+        done: set[int],
     ) -> Iterator[Update]:
         def records(measured: Iterable[Likelihood]) -> Iterator[Record]:
             for sentence in measured:
@@ -136,7 +142,7 @@ class LlamaCppBackend(Backend):
                 if baseline and not is_baseline:
                     yield SentenceDivergence(sentence.index, baseline.series, sentence.kl)
 
-        blocks = self._open_blocks(Blocks.to_measure, count, done)
+        blocks = self._open_blocks(partial(Blocks.to_measure, references=references), count, done)
         with_tokens = {n for block in blocks for n in block.requests}
         without = {n for span in self._spans(count) for n in span} - done - with_tokens
         yield Update(list(records(Likelihood(n, 0.0, [], [], []) for n in sorted(without))))
@@ -158,7 +164,7 @@ class LlamaCppBackend(Backend):
 
     @cached_property
     def _placer(self) -> Placer:
-        stored = self._placement.plan if self._placement else None
+        stored = self._placement.plan if self._placement else self.prepared.job.plan
         return Placer(
             self.prepared,
             self._loader.machine(self.prepared),

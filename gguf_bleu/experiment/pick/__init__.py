@@ -1,13 +1,14 @@
 """`pick`: only the candidates and sentences that the answer needs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
 from gguf_bleu import storage
 from gguf_bleu.engine import builds
 from gguf_bleu.errors import InputError
+from gguf_bleu.experiment import without_references
 from gguf_bleu.experiment.design import Experiment, with_largest_set
 from gguf_bleu.experiment.pick import memory
 from gguf_bleu.experiment.pick.level_picker import LevelPicker
@@ -20,7 +21,7 @@ from gguf_bleu.results import of_runs, provenance
 from gguf_bleu.results.export import Output, Translations, checked_export
 from gguf_bleu.results.result import Interrupted, Result, SearchEnd, Stop, Verdict
 from gguf_bleu.results.scoring import Scoring
-from gguf_bleu.results.verdict import Grounds, Procedure
+from gguf_bleu.results.verdict import Grounds, MemoryBudget, Procedure
 from gguf_bleu.runs.labels import pair_label
 from gguf_bleu.scoring.sequential import USUAL_LIMIT, Schedule
 from gguf_bleu.settings import PickSettings, amounts
@@ -33,27 +34,23 @@ def _given(settings: PickSettings) -> list[str]:
     return selection.model_names(settings.model) if is_one or settings.model else []
 
 
-def _kind_of_picker(settings: PickSettings, session: Session) -> Callable[[SearchSetup], Picker]:
-    """One model's levels are compared with a precise level of it. Anything else is across models."""
-    folder = storage.models_dir(settings.models_dir)
-    models = model_ladders.with_families_expanded(_given(settings), folder)
-    if len(models) == 1 and not (settings.min_speed or is_server(models[0])):
-        budget = None if settings.fit is None else memory.budget(settings, session.executor)
-        return lambda setup: LevelPicker(setup, models[0], budget)
-    shared_budget = memory.budget(settings, session.executor)
+def _is_across_models(models: Sequence[str], settings: PickSettings) -> bool:
+    """Otherwise one model's levels are compared with a precise level of it."""
+    return len(models) != 1 or settings.min_speed is not None or is_server(models[0])
+
+
+def _new_picker(setup: SearchSetup, models: Sequence[str], budget: MemoryBudget | None) -> Picker:
+    settings, weights = setup.settings, setup.experiment.weights
+    if not (budget and _is_across_models(models, settings)):
+        return LevelPicker(setup, models[0], budget)
     quants = selection.named_levels(settings)
-
-    def across_models(setup: SearchSetup) -> Picker:
-        weights = setup.experiment.weights
-        if models:
-            return ModelPicker(setup, model_ladders.named(models, quants, weights), shared_budget)
-        here = model_ladders.on_this_machine(quants, weights, session.emit)
-        return ModelPicker(setup, here, shared_budget)
-
-    return across_models
+    if models:
+        return ModelPicker(setup, model_ladders.named(models, quants, weights), budget)
+    here = model_ladders.on_this_machine(quants, weights, setup.session.emit)
+    return ModelPicker(setup, here, budget)
 
 
-def _whole_experiment(settings: PickSettings) -> Experiment:
+def _whole_experiment(settings: PickSettings, is_across_models: bool) -> Experiment:
     command = provenance.work_words("pick", [], settings)
     whole = Experiment.of(replace(settings, limit=None), command, with_largest_set)
     if whole.pairs[0].recipes[1:] or whole.weights.imatrices[1:]:
@@ -61,7 +58,8 @@ def _whole_experiment(settings: PickSettings) -> Experiment:
             "pick takes one --prompt, --preset, --lora, --imatrix and --kv-cache.\n"
             "To compare several, use gguf-bleu eval."
         )
-    return whole
+    unlike = ["models"] if is_across_models else []
+    return without_references.settled(whole, settings, unlike, has_candidates=True)
 
 
 def _with_demands(result: Result, picker: Picker) -> Result:
@@ -170,21 +168,24 @@ def _run(asked: PickSettings) -> Result:
     time_budget = TimeBudget(amounts.seconds(asked.time), asked.on_event)
     settings = replace(asked, on_event=time_budget.listen)
     with Session(settings) as session:
-        new_picker = _kind_of_picker(settings, session)
-        whole = _whole_experiment(settings)
+        folder = storage.models_dir(settings.models_dir)
+        models = model_ladders.with_families_expanded(_given(settings), folder)
+        is_across_models = _is_across_models(models, settings)
+        has_budget = is_across_models or settings.fit is not None
+        budget = memory.budget(settings, session.executor) if has_budget else None
+        whole = _whole_experiment(settings, is_across_models)
         schedule = Schedule(whole.available, min(whole.available, settings.limit or USUAL_LIMIT))
         drawn = whole.drawn_at_random(schedule.limit, settings.seed, settings.limit)
         scorings = Scoring.of_each(settings, drawn.test_sets)
-        picker = new_picker(
-            SearchSetup(
-                settings=settings,
-                experiment=drawn,
-                session=session,
-                scorings=scorings,
-                schedule=schedule,
-                time_budget=time_budget,
-            )
+        setup = SearchSetup(
+            settings=settings,
+            experiment=drawn,
+            session=session,
+            scorings=scorings,
+            schedule=schedule,
+            time_budget=time_budget,
         )
+        picker = _new_picker(setup, models, budget)
         inputs = whole.inputs_with(list(picker.labels))
         labels = [
             pair_label(label, test_set, len(whole.pairs))

@@ -172,6 +172,7 @@ class LevelPicker(Picker):
             search.drop(candidate)
             return
         self._check_baseline(count)
+        self._add_references(self._baseline, candidate, count)
         evidence = self._compare(self._baseline, candidate, count)
         search.record(candidate, self._descriptions[candidate].info.size, evidence)
         found = ((c, search.evidence[c].sentences, search.findings[c]) for c in search.tried)
@@ -191,7 +192,11 @@ class LevelPicker(Picker):
             self._exclude_for_size(candidate, self.memory)
 
     def _check_baseline(self, count: int) -> None:
-        if count > self._baseline_sentences:
-            self._baseline_sentences = count
-            if self._why_no_translator(self._baseline, count):
-                raise _CannotTranslateError
+        """One that does translate gets its references, if those are sampled."""
+        if count <= self._baseline_sentences:
+            return
+        if translates := not self._why_no_translator(self._baseline, count):
+            self._add_references(self._baseline, self._baseline, count)
+        self._baseline_sentences = count
+        if not translates:
+            raise _CannotTranslateError

@@ -270,7 +270,10 @@ class ModelPicker(Picker):
         if model in self._planned:
             return f"{model.name} was not reached."
         if model.first in self._diagnoses:
-            return f"{self.labels[model.first]} {self._diagnoses[model.first]}"
+            diagnosis = self._diagnoses[model.first]
+            if self._search.findings:  # its advice is needed only if no model translates
+                diagnosis = diagnosis.partition(". ")[0] + "."
+            return f"{self.labels[model.first]} {diagnosis}"
         reasons = {self._reason(candidate) for candidate in model.candidates}
         if _TOO_SLOW in reasons:
             speeds = (self.speeds.get(self.labels[level]) or 0 for level in model.candidates)

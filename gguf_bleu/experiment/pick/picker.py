@@ -9,11 +9,13 @@ from functools import partial
 from gguf_bleu import events, prompts
 from gguf_bleu.errors import Error, TooLargeError
 from gguf_bleu.events import Bound, Bounds, Note
+from gguf_bleu.experiment import without_references
 from gguf_bleu.experiment.backends import Description
 from gguf_bleu.experiment.design import Experiment
 from gguf_bleu.experiment.executors import Task
 from gguf_bleu.experiment.jobs import Job
 from gguf_bleu.experiment.pick.time_budget import TimeBudget
+from gguf_bleu.experiment.sampled_references import ReferenceSampler
 from gguf_bleu.experiment.session import Session
 from gguf_bleu.results import of_runs
 from gguf_bleu.results.result import Failure, Preview, Stop, Untried
@@ -72,7 +74,9 @@ class Picker(ABC):
         self.excluded: dict[Candidate, str] = {}
         """Why each is out of the question."""
         self._descriptions: dict[Candidate, Description] = {}
-        self._with_chat_prompt: set[Candidate] = set()
+        self._experiments: dict[Candidate, Experiment] = {}
+        """For each whose prompt has been settled."""
+        self._sampler = ReferenceSampler(self.session)
         self._loaded: Candidate | None = None
         self._has_worked = False
 
@@ -108,10 +112,7 @@ class Picker(ABC):
         return outline.size if outline else candidate.size
 
     def _new_jobs(self, candidate: Candidate) -> list[Job]:
-        experiment = self.experiment
-        if candidate in self._with_chat_prompt:
-            experiment = experiment.with_style(prompts.Style("chat"))
-        (jobs,) = experiment.jobs(candidate)
+        (jobs,) = self._experiments.get(candidate, self.experiment).jobs(candidate)
         return jobs
 
     def _describe(self, job: Job) -> Description:
@@ -124,8 +125,12 @@ class Picker(ABC):
     ) -> None:
         """All those levels get the prompt that suits this one."""
         is_chat = "-chat" in candidate.name.lower() or (description and description.is_for_chat)
-        if is_chat and self.experiment.pairs[0].recipes[0].style.name == "auto":
-            self._with_chat_prompt.update(levels)
+        experiment = self.experiment
+        if is_chat and experiment.pairs[0].recipes[0].style.name == "auto":
+            experiment = experiment.with_style(prompts.Style("chat"))
+        elif description and description.info.prompt == "few-shot":
+            experiment = without_references.with_examples(experiment, self._emit)
+        self._experiments |= dict.fromkeys(levels, experiment)
 
     def _preview(self, candidate: Candidate) -> Preview:
         job = self._new_jobs(candidate)[0]
@@ -193,6 +198,17 @@ class Picker(ABC):
             self._loaded = job.candidate
             with self._containing_failure(job.candidate):
                 self.runs[job] = self.session.run(job, self.scorings[pair].bleu, count, before_work)
+
+    def _add_references(self, baseline: Candidate, candidate: Candidate, count: int) -> None:
+        """Where a pair has none, give the candidate's run those that the baseline samples."""
+        jobs = zip(self.jobs[baseline], self.jobs[candidate], self.scorings, strict=True)
+        for of_baseline, job, scoring in jobs:
+            if scoring.samples_references(job.test_set):
+                if candidate == baseline:
+                    name = pair_label("references", job.test_set, len(self.scorings))
+                    self._emit(events.Cell(0, 0, name))
+                    self._loaded = baseline
+                self.runs[job] = self._sampler.add_to(job, of_baseline, scoring, count)
 
     def runs_of(self, candidate: Candidate, count: int) -> list[Run]:
         """Its run in each pair, as if that had only so many sentences."""

@@ -1,4 +1,4 @@
-"""Which quantization of a model should you run? BLEU with error bars, on your own machine."""
+"""Which GGUF file should you run? BLEU with error bars, on your own machine."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -181,6 +181,8 @@ def cases():
         "near": dict(zip(("Q8_0", "Q4_K_M", "Q3_K_M"), at_margin[2:], strict=True)),
     }
     yield "Five levels of two models at the margin", Models(references, ladders), count
+    ladders = {"odd": {"Q8_0": at_margin[0], "Q4_K_M": best}, "weak": {"Q8_0": levels["Q2_K"]}}
+    yield "A smaller level that is better by the margin", Models(references, ladders), 400
 
 
 if __name__ == "__main__":

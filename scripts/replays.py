@@ -121,7 +121,8 @@ def _smallest_within(population, findings):
 
 
 def _search(population, evidence_on, margin, schedule):
-    state = Search(list(population.levels), margin, schedule, start="Q4_K_M")
+    start = "Q4_K_M" if "Q4_K_M" in population.levels else None
+    state = Search(list(population.levels), margin, schedule, start)
     while step := state.next_step():
         state.record(
             step.candidate,

@@ -59,7 +59,7 @@ class _Group(click.Group):
 )  # fmt: skip
 @click.version_option(__version__, prog_name="gguf-bleu")
 def main() -> None:
-    """Which quantization of a model should you run? BLEU with error bars, on your own machine.
+    """Which GGUF file should you run? BLEU with error bars, on your own machine.
 
     \b
     Examples:

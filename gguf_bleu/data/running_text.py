@@ -12,6 +12,8 @@ MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")
 _FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\n.*?\n\1[ \t]*(\n|\Z)", re.S)
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।][\"'»“”’)\]]*$")
 _WRAPPED_SHARE = 0.1  # of the lines, that stop within a sentence
+_FULL_STOP = re.compile(r"[.!?।](\s|$)")
+_PUNCTUATED_SHARE = 0.2  # of the lines. Chat messages and search queries have no full stops.
 _RUNNING_SHARE = 0.4  # of the text, that is in lines of several sentences
 _NARROWEST = 40
 
@@ -34,7 +36,9 @@ def _is_wrapped(lines: Sequence[str]) -> bool:
         len(line) > _NARROWEST and not _SENTENCE_END.search(line) and following[:1].islower()
         for line, following in pairwise(lines)
     )
-    return breaks > _WRAPPED_SHARE * sum(map(bool, lines))
+    with_ends = sum(bool(_FULL_STOP.search(line)) for line in lines)
+    count = sum(map(bool, lines))
+    return breaks > _WRAPPED_SHARE * count and with_ends > _PUNCTUATED_SHARE * count
 
 
 def _unwrapped(lines: Sequence[str]) -> Iterator[str]:

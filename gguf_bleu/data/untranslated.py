@@ -27,8 +27,10 @@ def _of_file(
         table = tables.read(file, columns)
         return Side(str(path), list(table.without_reference)), False
     side = sides.read_source(path, options)
-    if file_format is Format.TEXT and (
-        lines := running_text.split(side.lines, language, str(path))
+    if (
+        file_format is Format.TEXT
+        and not options.force
+        and (lines := running_text.split(side.lines, language, str(path)))
     ):
         return replace(side, lines=lines), True
     return side, False

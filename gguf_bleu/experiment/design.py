@@ -41,7 +41,7 @@ class PairSetup:
 
     @property
     def lacks_examples(self) -> bool:
-        return any(len(recipe.examples) < recipe.shots for recipe in self.recipes)
+        return any(recipe.shots and not recipe.examples for recipe in self.recipes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +150,11 @@ def _divide(
         )
     held_out = 0 if examples else shots
     unlimited = whole.part(held_out, None, pool.sources[:shots])
+    if not (examples or unlimited.sources) and whole.without_reference:
+        # Its few translations are just enough for the examples.
+        rest = [source for source in whole.without_reference if source not in whole.sources]
+        whole = unlimited = TestSet.lacking_references(rest, whole.name, whole.pair)
+        held_out, shots = 0, len(shown)
     if len(shown) < shots or not unlimited.sources:
         advice = (
             ".\nLower --shots."

@@ -97,7 +97,7 @@ class Session:
         """With `fresh_key`, which identifies the command, stored runs are made again."""
         self.executor = executors.create(settings, fresh=fresh_key is not None)
         self.emit = self.executor.emit
-        self._servers = Servers(self.emit)
+        self._servers = Servers(self.emit, is_fresh=fresh_key is not None)
         self._discards, self._renewals = settings.discard, _Renewals(fresh_key)
         self._runs: dict[Job, Run] = {}
         self._used: dict[Job, None] = {}

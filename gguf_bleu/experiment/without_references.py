@@ -15,16 +15,15 @@ from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import EvalSettings, ExperimentSettings
 from gguf_bleu.text import counted
 
+_LEAST_GROWTH = 2  # for less, real references are not worth giving up
+
 
 def _is_worth_using_all(test_set: TestSet, scoring: Scoring, limit: int | None) -> bool:
     """Its references are too few to show the margin, and all of its text may be enough."""
-    usual = caveats.usually_needed(scoring)
     total = test_set.count + len(test_set.without_reference)
     total = min(total, limit or total)
-    is_enough = total >= usual or (
-        total >= 2 * test_set.count and not caveats.on_small_set(total, scoring)
-    )
-    return test_set.count < usual and is_enough
+    is_enough = total >= _LEAST_GROWTH * test_set.count and not caveats.on_small_set(total, scoring)
+    return test_set.count < caveats.usually_needed(scoring) and is_enough
 
 
 def _with_all_text(pair: PairSetup, limit: int | None) -> PairSetup:
@@ -60,7 +59,8 @@ def settled(
     for pair, scoring in zip(experiment.pairs, scorings, strict=True):
         can_rank = not unlike or scoring.is_reference_free
         if pair.test_set.lacks_references and not can_rank and not (is_eval and settings.force):
-            raise caveats.cannot_be_ranked(unlike, can_force=is_eval)
+            way_out = "add --force" if is_eval else "name it once, and its levels in --quants"
+            raise caveats.cannot_be_ranked(unlike, way_out)
         uses_all = (
             can_rank
             and has_candidates

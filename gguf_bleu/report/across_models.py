@@ -13,6 +13,8 @@ _NOT_TRIED = {
     "too large": "too large",
     "too slow": "too slow",
     "behind": "the model is behind",
+    "too few sentences": "too few sentences to test them",
+    "not reached": "not reached",
 }
 
 
@@ -25,16 +27,20 @@ def _gap(finding: Finding, ranking: Ranking) -> str:
 
 
 def _recommendation(label: str, across: AcrossModels, ranking: Ranking, budget: str) -> str:
-    finding = _highest(across, label)
-    label += "" if across.has_reached_all else " for now"
-    if len(across.findings) == 1:
-        return f"Use {label}. It is the only file that was tried, and it fits {budget}."
-    if finding.at_most <= 0:
-        return f"Use {label}. It is the best of those tried that fit {budget} (95% sure)."
-    return (
-        f"Use {label}. It is within {_gap(finding, ranking)} of the best of those tried "
-        f"that fit {budget} (95% sure)."
+    finding, runs = (
+        _highest(across, label),
+        [ranking.baseline, *(c.run for c in ranking.candidates)],
     )
+    # A server's size is unknown.
+    tried = "tried" if any(run.server for run in runs) else f"tried that fit {budget}"
+    label += "" if across.has_reached_all else " for now"
+    if len(runs) == 1:
+        return f"Use {label}. There was nothing to compare it with."
+    if finding.at_most <= 0 and all(c.run.model != runs[0].model for c in ranking.candidates):
+        return f"Use {label}. It is the best of those {tried} (95% sure)."
+    if finding.at_most <= 0:
+        return f"Use {label}. Nothing scores higher among those {tried}."
+    return f"Use {label}. It is within {_gap(finding, ranking)} of the best of those {tried} (95% sure)."
 
 
 def _answer(across: AcrossModels, ranking: Ranking, budget: str) -> Iterator[str]:

@@ -39,13 +39,15 @@ def _worst_case_cost(metric: str) -> float:
     return _WORST_CASE_COSTS.get(metric, 0) * -math.log(verdict.RISK)
 
 
-def cannot_be_ranked(unlike: Sequence[str], can_force: bool = False) -> InputError:
-    """`unlike` names what the runs differ in."""
-    is_same = " If they are one model under several names, add --force."
+def cannot_be_ranked(unlike: Sequence[str], if_one_model: str = "") -> InputError:
+    """`unlike` names what the runs differ in. `if_one_model` is what to do if only their names do."""
+    further = (
+        f" If they are one model, {if_one_model}." if if_one_model and "models" in unlike else ""
+    )
     return InputError(
-        f"There are no references. Sampled ones favour whatever made them, so they cannot rank "
+        "There are no references. Sampled ones favour whatever made them, so they cannot rank "
         f"different {' or '.join(unlike)}.\nGive references, or a metric that needs none, such as "
-        f"--metric comet:Unbabel/wmt22-cometkiwi-da.{is_same * (can_force and unlike == ['models'])}"
+        f"--metric comet:Unbabel/wmt22-cometkiwi-da.{further}"
     )
 
 

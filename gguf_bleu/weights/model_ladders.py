@@ -83,7 +83,7 @@ def _as_candidate(entry: local.LocalModel, options: WeightOptions) -> Candidate:
 
 def on_this_machine(quants: Sequence[str], options: WeightOptions, emit: Listener) -> list[Ladder]:
     """Only the GGUF files that are here already. Nothing is downloaded or made for them."""
-    by_model: dict[object, dict[str | None, Candidate]] = {}
+    by_model: dict[object, Ladder] = {}
     unusable = []
     for entry in local.everywhere(options.models):
         if entry.path.is_dir():
@@ -91,10 +91,11 @@ def on_this_machine(quants: Sequence[str], options: WeightOptions, emit: Listene
         unusable.append(entry.name)
         with suppress(Error, OSError):
             candidate = _as_candidate(entry, options)
-            key = candidate.name.lower(), model.inspect(candidate.files[0].path).identity
+            identity = model.inspect(candidate.files[0].path).identity
+            key = candidate.name.lower(), _origin(candidate), identity
             unusable.pop()
             if not quants or {levels.ALL, candidate.level} & set(quants):
-                by_model.setdefault(key, {}).setdefault(candidate.level, candidate)
+                by_model.setdefault(key, []).append(candidate)
     if unusable:
         emit(Note(f"These cannot translate, and gguf-bleu models says why: {listed(unusable)}."))
     if not by_model:
@@ -102,4 +103,6 @@ def on_this_machine(quants: Sequence[str], options: WeightOptions, emit: Listene
             f"No model{' of those levels' if quants else ''} was found on this machine.\n"
             "Name some, as in: gguf-bleu pick llama-2"
         )
-    return [_worth_having(ladder.by_precision([*found.values()])) for found in by_model.values()]
+    return [
+        _worth_having(ladder.by_precision([*dict.fromkeys(found)])) for found in by_model.values()
+    ]

@@ -49,6 +49,7 @@ def write_texts():
         catalogs.write(
             "film.{}.srt", code, [(n * 900, n * 900 + 800, s) for n, s in enumerate(lines)]
         )
+    write("manual.md", f"# Manual\n\n{' '.join(ENGLISH)}")
     write("out.txt", "\n".join(published.sentences("de")[5:]))
     rows = list(zip(ENGLISH, FRENCH, strict=True))
     write("pairs.tsv", "\n".join(map("\t".join, rows)))

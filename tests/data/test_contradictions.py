@@ -111,7 +111,7 @@ def test_a_test_set_that_is_out_of_step_and_a_script_that_the_model_lacks_are_na
 
 def test_pre_tokenized_text_is_named():
     tokenized = [line.replace(".", " .").replace(",", " ,") for line in GERMAN]
-    (note,) = score({"plain": GERMAN, "moses": tokenized}, reference=GERMAN).notes
+    note, _ = score({"plain": GERMAN, "moses": tokenized}, reference=GERMAN).notes
     assert "The text of moses looks pre-tokenized" in note
 
 

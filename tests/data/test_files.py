@@ -172,7 +172,7 @@ def test_usual_names_several_references_and_columns_by_option():
         ("a.tsv", 'en\tde\n"a, b"\tc\n', "unclear whether the quotes"),
         ("a.csv", "en,de\n", "no sentences"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c",\n', "a.jsonl, line 3 is not valid JSON"),
-        ("a.jsonl", '{"en": "a", "de": null}\n{"en": "c"}\n', "No row has both"),
+        ("a.jsonl", '{"en": null, "de": "a"}\n{"de": "c"}\n', "No row has both"),
         ("a.xlsx", "en,de\n", "not a valid xlsx"),
         ("a.parquet", "en,de\n", "not a valid parquet"),
         ("a.csv", "en,de\na," + "b" * 20001, "line 2 has 20,001 characters"),

@@ -34,6 +34,12 @@ def test_one_sentence_a_line_keeps_its_lines():
     assert (found.kind, list(found.gaps), found.notes) == ("sampled", [3], ())
 
 
+def test_messages_without_full_stops_are_not_joined():
+    messages = [text.lower().rstrip(".?!") for text in SOME]
+    assert source("a.txt", "\n".join(messages)).sources == messages
+    assert source("a.txt", " ".join(SOME), force=True).count == 1
+
+
 @pytest.mark.parametrize("width", [10_000, 100, 60])
 def test_paragraphs_are_split_into_sentences_however_they_are_wrapped(width):
     paragraphs = (
@@ -95,6 +101,7 @@ def test_subtitles_give_their_cues():
     "name, header, row, options",
     [
         ("a.tsv", "source\n", "{}\n", {}),
+        ("a.csv", "text\n", '"{}"\n', {}),
         ("a.csv", "id,English,note\n", '7,"{}",x\n', {}),
         ("a.csv", "id,words\n", '7,"{}"\n', {"source_column": "words"}),
         ("a.tsv", "", "7\t{}\n", {"source_column": "2"}),

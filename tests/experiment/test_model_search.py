@@ -96,6 +96,24 @@ def test_with_too_few_sentences_for_levels_it_still_finds_the_model():
     assert search.recommended == "A8" and "A4" not in search.sentences
 
 
+def test_trying_a_smaller_level_that_scores_lower_does_not_undo_the_answer():
+    search = searched({"A8": 30, "A4": 29.9, "B8": 20}, count=260)
+    assert (search.recommended, search.likely) == ("A8", "A4")
+
+
+def test_ctrl_c_during_scoring_leaves_the_findings_as_they_were():
+    search = searched({"A8": 30, "B8": 25})
+    before = search.findings, dict(search.sentences), search.baseline
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    search._compare = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        search.add_model("C8", [], None)
+    assert (search.findings, search.sentences, search.baseline) == before
+
+
 def test_the_answer_must_hold_in_every_language_pair():
     assert searched({"A8": [30, 20], "B8": [25, 26]}).recommended is None
     assert searched({"A8": [30, 20], "B8": [25, 26], "C8": [30, 26]}).recommended == "C8"

@@ -116,12 +116,21 @@ def test_models_that_cannot_translate_or_load_do_not_end_it(models, tmp_path):
     assert "Most of its outputs are empty" in " ".join(out.split())
 
 
+def test_a_model_that_cannot_be_loaded_is_given_up_after_two_levels(models, tmp_path):
+    answers = dict.fromkeys(["Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M"], GOOD)
+    novel = ladder(tmp_path / "novel", answers, name="novel", arch="novelty")
+    result = pick([novel, models[0]], **SET | {"limit": 20})
+    assert [failure.label for failure in result.failures] == ["novel Q8_0", "novel Q6_K"]
+    assert "large Q6_K to Q2_K (too few sentences to test them)" in result.verdict.lines[-1]
+
+
 def test_each_model_gets_its_own_prompt_on_the_same_sentences(models, tmp_path):
     template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
     metadata = {"tokenizer.chat_template": template}
     chat = ladder(tmp_path / "chat", {"Q8_0": GOOD}, metadata, name="talker")
     result = pick([chat, models[1]], **SET | {"limit": 20})
     assert {run.model: run.prompt for run in result.runs} == {"talker": "chat", "small": "few-shot"}
+    assert "small Q4_K_M (the model is behind)" in " ".join(result.verdict.lines)
     assert not result.notes and all(SOURCES[1] in run.provenance.prompt for run in result.runs)
 
 
@@ -130,10 +139,12 @@ def test_with_no_model_it_compares_those_on_this_machine_and_makes_nothing(model
     shutil.copytree(models[1], "store")
     random_models.build_lora(Path("store/adapter-of-something.gguf"))
     published.install_in_ollama("large/latest", (models[0] / "large.F16.gguf").read_bytes())
+    for folder, text in (("law", FAIR), ("medicine", " Das Boot legt heute früh.")):
+        ladder(Path("store", folder), {"Q4_K_M": text}, name="tuned")
     before = files_here()
     out, err = commands.run("pick", *OPTIONS, "--json")
     result = json.loads(out)
-    assert [run["label"] for run in result["runs"]] == ["large:latest F16", "small Q8_0"]
+    assert [run["model"] for run in result["runs"]] == ["large:latest", "small", "tuned", "tuned"]
     assert result["verdict"]["recommended"] == result["runs"][0]["id"]
     assert "adapter-of-something" in err and files_here() == before and not hub.requests
 

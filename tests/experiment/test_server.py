@@ -75,11 +75,16 @@ def test_it_translates_at_once_and_leaves_blank_what_it_cannot_know(server, tiny
 
 def test_stored_work_is_reused_until_the_server_has_another_model(server):
     first = evaluate(server.url, **SET).runs[0]
-    assert evaluate(server.url, **SET).runs[0].id == first.id and len(server.requests) == 20
+    again = evaluate(server.url, on_event=(events := []).append, **SET).runs[0]
+    assert again.id == first.id
+    (note,) = (event.text for event in events if isinstance(event, Note))
+    assert len(server.requests) == 20 and f"runs remove {first.id[:6]}" in note
     evaluate(server.url, **SET | {"limit": 25})
     assert len(server.requests) == 25
     server.about = {"meta": {"size": 123}}
     assert evaluate(server.url, **SET).runs[0].id != first.id and len(server.requests) == 45
+    server.answer = lambda request: (" Das Boot legt nie ab.", "stop")
+    assert evaluate(server.url, **SET).runs[0].bleu.score < 50
 
 
 @pytest.mark.parametrize("setting", [{"template_tokens": 20}, {"is_strict": True}])
@@ -145,6 +150,7 @@ def test_the_key_is_sent_but_never_stored_or_shown(server, monkeypatch):
     server.fault = lambda request: 400
     shown += invoke(*arguments, "--fresh", status=2).output
     assert "refuses the key" in shown and "fault for ***" in shown and KEY not in shown
+    assert "For the sentence 'Boat " in shown
     assert not any(
         KEY.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file()
     )

@@ -173,6 +173,14 @@ def test_too_few_references_are_joined_by_the_untranslated_rest(model):
     assert evaluate(model, data="half.tsv", quants="F16,Q3_K_M", shots=0, margin=50).runs[0].n == 12
 
 
+@pytest.mark.parametrize("translated, kind", [(1, "sampled"), (2, "sampled"), (400, "unknown")])
+def test_the_rest_is_used_only_if_it_adds_much(model, translated, kind):
+    rows = (f"{text}\t{GOOD if n < translated else ''}\n" for n, text in enumerate(TEXT))
+    Path("half.tsv").write_text("en\tde\n" + "".join(rows), "utf-8")
+    result = pick(model, data="half.tsv", dry_run=True)
+    assert result.test_set.kind == kind and TEXT[0] in result.previews[0].prompt
+
+
 def test_the_few_shot_prompt_takes_examples_from_the_default_set_if_it_can(model, hub):
     def prompt(*options):
         arguments = "eval", model, "--source", "text.en", "--pair", "en-de", "--dry-run", *options

@@ -51,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if not self.is_allowed():
             return None
-        is_chat, is_probe = "messages" in request, request["max_tokens"] == 1
+        is_chat, is_probe = "messages" in request, request["max_tokens"] in (1, 16)
         if server.is_strict and (not is_chat or request.keys() - _OPENAI_FIELDS):
             return self.reply(400, {"error": "unknown field"})
         if not is_probe and (status := server.fault(request)):

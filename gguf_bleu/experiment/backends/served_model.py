@@ -11,6 +11,7 @@ from gguf_bleu.experiment.backends.openai_api import Answer, Client, Messages, R
 from gguf_bleu.text import listed, nearest
 
 _PROBE = "a"
+_QUESTION = "In German, a quiet harbour at dawn would be described like this:"
 _MOST_TOKENS_OF_PROBE = 3  # with BOS and a space
 _CLOCK_TICK = 1.05  # seconds
 
@@ -44,12 +45,23 @@ def _lasting_entry(client: Client, name: str) -> dict[str, Any]:
     return {key: value for key, value in _entry(client, name).items() if first.get(key) == value}
 
 
+def _lasting_answer(client: Client, name: str, continues_text: bool) -> str | None:
+    """It tells of an adapter or template that the description lacks. None if it varies by itself."""
+    prompt = _QUESTION if continues_text else [{"role": "user", "content": _QUESTION}]
+    fields = {"model": name, "max_tokens": 16, "temperature": 0, "seed": 0}
+    try:
+        first, second = (client.complete(prompt, fields).text for _ in range(2))
+    except RefusedError:
+        return None
+    return first if first == second else None
+
+
 @dataclass(frozen=True)
 class ServedModel:
     name: str
     """As requests give it."""
     digest: str
-    """It changes with the address, and with the server's description of the model."""
+    """It changes with the address, the server's description of the model, and its answer to a question."""
     continues_text: bool
     """It takes a prompt as it is. Ollama puts even plain text into the model's chat template."""
 
@@ -62,7 +74,8 @@ class ServedModel:
             continues_text = 0 < answer.tokens.prompt_tokens <= _MOST_TOKENS_OF_PROBE
         except RefusedError:
             continues_text = False
-        return cls(name, storage.digest([client.address, name, entry]), continues_text)
+        example = _lasting_answer(client, name, continues_text)
+        return cls(name, storage.digest([client.address, name, entry, example]), continues_text)
 
     def complete(self, client: Client, prompt: str | Messages, fields: Mapping[str, Any]) -> Answer:
         return client.complete(prompt, {"model": self.name, **fields})

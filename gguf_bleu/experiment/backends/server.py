@@ -116,7 +116,14 @@ class ServerBackend(Backend):
     def _ask(self, n: int, limit: int, **fields: object) -> Answer:
         seed = self._job.recipe.seed * 1_000_003 + self._job.test_set.held_out + n
         fields |= self._further_fields | {"max_tokens": limit, "seed": seed % 2**31}
-        return self._model.complete(self._client, self._prompt(n), fields)
+        try:
+            return self._model.complete(self._client, self._prompt(n), fields)
+        except RefusedError as error:
+            cause, source = str(error).partition("\n")[0], self._job.test_set.sources[n]
+            raise RefusedError(
+                f"For the sentence {source[:60]!r}, {cause}\nCheck the model's name and --prompt. "
+                "If only this sentence fails, give the server a longer context, or remove it."
+            ) from None
 
     def _translated(self, n: int) -> Translation:
         limit, ending = self._limit(n), self._chat_answers or prompts.STOP

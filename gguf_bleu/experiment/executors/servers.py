@@ -6,19 +6,21 @@ from urllib.parse import urlsplit
 
 from gguf_bleu.engine.work import USUAL_CACHE
 from gguf_bleu.errors import InputError
-from gguf_bleu.events import Listener, Stage
+from gguf_bleu.events import Listener, Note, Stage
 from gguf_bleu.experiment.backends import Description, openai_api
 from gguf_bleu.experiment.backends.served_model import ServedModel
 from gguf_bleu.experiment.backends.server import USUAL_REQUESTS, ServerBackend
 from gguf_bleu.experiment.executors import BackendSource
 from gguf_bleu.experiment.jobs import Job
 from gguf_bleu.results.result import Preview
+from gguf_bleu.runs import store
 from gguf_bleu.text import counted
 
 
 class Servers(BackendSource):
-    def __init__(self, emit: Listener) -> None:
-        self._emit = emit
+    def __init__(self, emit: Listener, is_fresh: bool) -> None:
+        self._emit, self._is_fresh = emit, is_fresh
+        self._seen: set[str] = set()
         self._models: dict[str, ServedModel] = {}
         self._keyed_host: str | None = None
 
@@ -35,7 +37,21 @@ class Servers(BackendSource):
             if given not in self._models:
                 self._emit(Stage("check", given))
                 self._models[given] = ServedModel.ask(client, name)
-            yield ServerBackend(job, self._models[given], client, self._emit)
+            backend = ServerBackend(job, self._models[given], client, self._emit)
+            self._tell_of_stored_run(backend.describe().run_id, address)
+            yield backend
+
+    def _tell_of_stored_run(self, run_id: str, address: str) -> None:
+        """Not every change of a server's settings can be seen from outside."""
+        is_stored = store.path(run_id).exists() or store.path(run_id, partial=True).exists()
+        if is_stored and run_id not in self._seen and not self._is_fresh:
+            self._emit(
+                Note(
+                    f"Earlier translations by {address} are used again. If you have changed its "
+                    f"settings since, first run: gguf-bleu runs remove {run_id[:6]}"
+                )
+            )
+        self._seen.add(run_id)
 
     def preview(self, job: Job, label: str) -> Preview:
         requests = counted(job.recipe.placement.parallel or USUAL_REQUESTS, "request")

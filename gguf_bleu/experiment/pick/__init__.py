@@ -50,6 +50,11 @@ def _new_picker(setup: SearchSetup, models: Sequence[str], budget: MemoryBudget 
     return ModelPicker(setup, here, budget)
 
 
+def _would_sample(experiment: Experiment, settings: PickSettings) -> bool:
+    test_sets = experiment.test_sets
+    return any(map(Scoring.samples_references, Scoring.of_each(settings, test_sets), test_sets))
+
+
 def _whole_experiment(settings: PickSettings, is_across_models: bool) -> Experiment:
     command = provenance.work_words("pick", [], settings)
     whole = Experiment.of(replace(settings, limit=None), command, with_largest_set)
@@ -57,6 +62,11 @@ def _whole_experiment(settings: PickSettings, is_across_models: bool) -> Experim
         raise InputError(
             "pick takes one --prompt, --preset, --lora, --imatrix and --kv-cache.\n"
             "To compare several, use gguf-bleu eval."
+        )
+    if settings.min_speed and len(_given(settings)) == 1 and _would_sample(whole, settings):
+        raise InputError(
+            "--min-speed needs references, or a metric that needs none.\n"
+            "Leave it out: the result has each level's speed."
         )
     unlike = ["models"] if is_across_models else []
     return without_references.settled(whole, settings, unlike, has_candidates=True)
@@ -82,7 +92,7 @@ def _result(picker: Picker, stopped_by: Stop | None) -> Result:
         shares=[analysis.share for analysis in analyses.values() if analysis.share],
         search=picker.state(stopped_by),
     )
-    end = SearchEnd(stopped_by, picker.untried())
+    end = SearchEnd(stopped_by, picker.untried(stopped_by))
     if not analyses:
         verdict = Verdict(picker.margin, None, [], grounds=Grounds(procedure))
         test_set = picker.experiment.test_sets[0]

@@ -10,7 +10,7 @@ from gguf_bleu.experiment import machine
 from gguf_bleu.experiment.backends import Description
 from gguf_bleu.experiment.pick import baselines
 from gguf_bleu.experiment.pick.memory import exact_shape, nothing_fits, scaled_shape
-from gguf_bleu.experiment.pick.picker import TOO_LARGE, Picker, SearchSetup
+from gguf_bleu.experiment.pick.picker import NOT_REACHED, TOO_LARGE, Picker, SearchSetup
 from gguf_bleu.experiment.pick.search import Search, Step
 from gguf_bleu.results import caveats
 from gguf_bleu.results.result import Preview, Stop, Untried
@@ -65,11 +65,11 @@ class LevelPicker(Picker):
             found[candidate] = InterimAnalysis(evidence.sentences, evidence.share, total)
         return found
 
-    def untried(self) -> list[Untried]:
+    def untried(self, stopped_by: Stop | None) -> list[Untried]:
         """Those that were named, or that turned out to be out of the question."""
         tried = self.analyses()
         return [
-            Untried(label, self._file_size(other), self.excluded.get(other, "not reached"))
+            Untried(label, self._file_size(other), self.excluded.get(other, NOT_REACHED))
             for other, label in self.labels.items()
             if other not in tried and (other in self._named or other in self.excluded)
         ]

@@ -1,7 +1,6 @@
 """Picking among several models, each at the levels that fit."""
 
 import math
-import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -11,9 +10,10 @@ from gguf_bleu.experiment import machine
 from gguf_bleu.experiment.pick.memory import nothing_fits
 from gguf_bleu.experiment.pick.model_levels import ModelLevels
 from gguf_bleu.experiment.pick.model_search import ModelSearch
-from gguf_bleu.experiment.pick.picker import TOO_LARGE, Picker, SearchSetup
+from gguf_bleu.experiment.pick.picker import FAILED, NOT_REACHED, TOO_LARGE, Picker, SearchSetup
 from gguf_bleu.experiment.pick.search import Step
 from gguf_bleu.experiment.pick.speed import SpeedForecast
+from gguf_bleu.results import caveats
 from gguf_bleu.results.result import Preview, Stop, Untried
 from gguf_bleu.results.verdict import AcrossModels, MemoryBudget, SearchState
 from gguf_bleu.runs.labels import full_labels
@@ -23,6 +23,7 @@ from gguf_bleu.weights import ladder, supply
 from gguf_bleu.weights.candidates import Candidate
 
 _TOO_SLOW, _NO_TRANSLATOR = "too slow", "does not translate"
+_MOST_FAILURES = 2  # one file may be damaged, but a second failure is the model's
 
 
 class ModelPicker(Picker):
@@ -40,7 +41,6 @@ class ModelPicker(Picker):
         self._models = [ModelLevels(each, memory, cache, weights, self._emit) for each in ladders]
         self._model_of = {c: model for model in self._models for c in model.candidates}
         self._search = ModelSearch(self.margin, self.schedule, self._size, self._compare)
-        self._search_lock = threading.RLock()
         self._forecast = SpeedForecast()
         self._diagnoses: dict[Candidate, str] = {}
         self._planned: dict[ModelLevels, list[Candidate]] = {}
@@ -65,7 +65,7 @@ class ModelPicker(Picker):
         """The smallest models go first, so that a search which is stopped has some answer."""
         planned = {}
         for model in self._models:
-            with self._containing_failure(model.candidates[-1]):
+            with self._containing_failure(model.candidates[-1], model.name):
                 model.read_published_outline()
                 if first := model.best_fitting:
                     planned[model] = [first, *self._below(first)]
@@ -88,6 +88,12 @@ class ModelPicker(Picker):
         if most:
             at_most = f" to begin with, and at most {size(most)}" if most > least else ""
             self._emit(Note(f"That means downloading {size(least)}{at_most}."))
+        if self.settings.min_speed and any(first.server for first in firsts):
+            self._emit(
+                Note("A server's speed is not measured, so --min-speed does not apply to it.")
+            )
+        if warning := caveats.on_small_set(self.schedule.limit, self.scorings[0]):
+            self._emit(Note(f"{warning} Models that are far apart can still be told apart."))
 
     def _plan_in_words(self, model: ModelLevels, levels: Sequence[Candidate]) -> str:
         def with_download(candidate: Candidate) -> str:
@@ -97,7 +103,7 @@ class ModelPicker(Picker):
         first, *others = levels
         if first.server:
             return "on a server"
-        if not model.shape(first):
+        if first.checkpoint and not model.shape(first):
             count = supply.download_size([first])
             return (
                 "its checkpoint" + (f" ({size(count)})" if count else "") + ", to make levels from"
@@ -110,7 +116,7 @@ class ModelPicker(Picker):
     def _start(self, model: ModelLevels) -> None:
         """Have the best of its levels that fits and works translate. On a cluster, in a thread."""
         if origin := model.origin:
-            with self._containing_failure(model.candidates[-1]):
+            with self._containing_failure(model.candidates[-1], model.name):
                 model.outline = self._describe(self._new_jobs(origin)[0]).outline
         if not (origin and model.origin):
             model.first = next(
@@ -119,7 +125,7 @@ class ModelPicker(Picker):
         if not (first := model.first):
             del self._planned[model]
             return
-        with self._search_lock:
+        with self._scoring_lock:
             if diagnosis := self._why_no_translator(first, self.schedule.counts[0]):
                 self.excluded[first], self._diagnoses[first] = _NO_TRANSLATOR, diagnosis
                 self._emit(Note(f"{self.labels[first]} {diagnosis}"))
@@ -132,9 +138,10 @@ class ModelPicker(Picker):
 
     def _to_start(self, model: ModelLevels) -> Iterator[Candidate]:
         """Its best level that fits. If that is too slow or fails, then the usual smaller ones."""
-        if first := model.best_fitting:
-            yield first
-            yield from self._below(first)
+        first = model.best_fitting
+        for level in (first, *self._below(first)) if first else ():
+            if [*map(self.excluded.get, model.candidates)].count(FAILED) < _MOST_FAILURES:
+                yield level
 
     def _translates_first_sentences(self, candidate: Candidate) -> bool:
         if self._admit(candidate):
@@ -196,7 +203,7 @@ class ModelPicker(Picker):
 
     def _discard_unneeded(self, *next_needed: Candidate) -> None:
         if self.settings.discard:
-            with self._search_lock:
+            with self._scoring_lock:
                 waiting = (
                     candidate
                     for levels in list(self._planned.values())
@@ -235,12 +242,12 @@ class ModelPicker(Picker):
             for other in others
         }
 
-    def untried(self) -> list[Untried]:
+    def untried(self, stopped_by: Stop | None) -> list[Untried]:
         return [
             Untried(
                 label=label,
                 size=candidate.size,
-                reason=self._reason(candidate),
+                reason=self._reason(candidate, is_stopped=stopped_by is not None),
                 model=candidate.name,
                 quant=candidate.level,
                 memory=self._known_need(candidate),
@@ -252,17 +259,23 @@ class ModelPicker(Picker):
     def _known_need(self, candidate: Candidate) -> int | None:
         return self._need(candidate) if self._model_of[candidate].shape(candidate) else None
 
-    def _reason(self, candidate: Candidate) -> str:
+    def _reason(self, candidate: Candidate, is_stopped: bool = False) -> str:
         model = self._model_of[candidate]
         if candidate in self.excluded:
             return self.excluded[candidate]
         if self._need(candidate) > self.memory.size:
             return TOO_LARGE
         if model in self._planned:
-            return "not reached"
-        if model.first not in self._search.findings:
-            return self.excluded.get(model.first or model.candidates[-1], "not needed")
-        return "behind" if self._search.is_behind(model.first) else "not needed"
+            return NOT_REACHED
+        first, search = model.first, self._search
+        if not first or first not in search.findings:
+            return self.excluded.get(first or model.candidates[-1], FAILED)
+        if search.is_behind(first):
+            return "behind"
+        if is_stopped:
+            return NOT_REACHED
+        is_possible = search.recommended and search.could_show_a_level(first)
+        return "not needed" if is_possible else "too few sentences"
 
     def _why_left_out(self, model: ModelLevels) -> str:
         """For a model that has no level in the result."""

@@ -6,12 +6,13 @@ candidate that has been tried.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Generic
 
-from gguf_bleu.experiment.pick.search import C, LevelOrder, Step, is_hopeless
+from gguf_bleu.experiment.pick.search import C, LevelOrder, Step, could_be_shown, is_hopeless
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import CandidateEvidence, Evidence, Finding, Findings
@@ -60,21 +61,34 @@ class ModelSearch(Generic[C]):
 
     def add_model(self, first: C, smaller: Sequence[C], start: C | None) -> None:
         """Its first level has reached the first analysis. `start` is the level to try next."""
-        self._smaller_levels[first] = LevelOrder(smaller, start)
-        self.record([first], self._schedule.counts[0])
+        with self._changing():
+            self._smaller_levels[first] = LevelOrder(smaller, start)
+            self.sentences[first] = self._schedule.counts[0]
 
     def record(self, candidates: Sequence[C], sentences: int) -> None:
-        for candidate in candidates:
-            self.sentences[candidate] = max(sentences, self.sentences.get(candidate, 0))
-        self._update()
+        with self._changing():
+            for candidate in candidates:
+                self.sentences[candidate] = max(sentences, self.sentences.get(candidate, 0))
 
     def drop(self, candidate: C) -> None:
         """It cannot be run. A first level takes its model with it."""
-        order = self._smaller_levels.pop(candidate, None)
-        for level in (candidate, *(order.candidates if order else ())):
-            self._failed.add(level)
-            self.sentences.pop(level, None)
-        self._update()
+        with self._changing():
+            order = self._smaller_levels.pop(candidate, None)
+            for level in (candidate, *(order.candidates if order else ())):
+                self._failed.add(level)
+                self.sentences.pop(level, None)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """The findings follow a change. Scoring takes time, and Ctrl-C leaves all as it was."""
+        before = dict(vars(self))
+        self._smaller_levels, self.sentences = dict(self._smaller_levels), dict(self.sentences)
+        try:
+            yield
+            self._update()
+        except BaseException:
+            vars(self).update(before)
+            raise
 
     # The answer
 
@@ -152,7 +166,7 @@ class ModelSearch(Generic[C]):
         for first, order in self._smaller_levels.items():
             if self._is_wanted(first):
                 yield first
-            elif not self.is_behind(first) and self._could_show_a_level(first):
+            elif not self.is_behind(first) and self.could_show_a_level(first):
                 to_try = order.to_try(shown, self._is_wanted, misses=1)
                 yield from islice(filter(self._is_open, to_try), 1)
 
@@ -168,13 +182,10 @@ class ModelSearch(Generic[C]):
             is_likely or not self.is_behind(candidate)
         )
 
-    def _could_show_a_level(self, first: C) -> bool:
+    def could_show_a_level(self, first: C) -> bool:
         """Not if the set is too small even for translations that equal the first level's."""
-        risk, schedule = self.findings[first].risk, self._schedule
-        return not any(
-            is_hopeless(pair.losses, schedule, risk, self._margin)
-            for pair in self._compare(first, first, schedule.counts[0])
-        )
+        same = self._compare(first, first, self._schedule.counts[0])
+        return could_be_shown(same, self._schedule, self.findings[first].risk, self._margin)
 
     # From the evidence to the findings
 
@@ -215,15 +226,29 @@ class ModelSearch(Generic[C]):
         pairs = self._against(baseline, first)
         return any(pair.losses.at_least(_PLAINLY) > self._margin for pair in pairs)
 
+    def _is_rival(self, other: C, candidate: C, baseline: C) -> bool:
+        if any(pair.breaks for pair in self._against(baseline, other)):
+            return False
+        # As with one model, a first level need not be proved against smaller ones that score lower.
+        own_levels = self._smaller_levels.get(candidate)
+        if own_levels and other in own_levels.candidates:
+            return any(pair.losses.loss > 0 for pair in self._against(other, candidate))
+        return True
+
     def _evidence(self, candidate: C, baseline: C) -> list[tuple[C, Evidence]]:
         """Against each rival, the baseline first. Broken outputs are counted only against that."""
         own = [(baseline, pair) for pair in self._against(baseline, candidate)]
         if any(pair.breaks or pair.losses.loss >= self._margin for _, pair in own):
             return own  # no other rival can change the outcome
-        others = (other for other in self.sentences if other not in (baseline, candidate))
-        sound = (c for c in others if not any(pair.breaks for pair in self._against(baseline, c)))
+        rivals = [
+            other
+            for other in self.sentences
+            if other not in (baseline, candidate) and self._is_rival(other, candidate, baseline)
+        ]
         further = [
-            (c, replace(pair, breaks=())) for c in sound for pair in self._against(c, candidate)
+            (rival, replace(pair, breaks=()))
+            for rival in rivals
+            for pair in self._against(rival, candidate)
         ]
         return further if candidate == baseline else own + further
 

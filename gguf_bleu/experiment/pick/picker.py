@@ -1,5 +1,6 @@
 """What both kinds of search do with real models: get a file, translate with it, and compare it."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +32,7 @@ from gguf_bleu.weights import supply
 from gguf_bleu.weights.candidates import Candidate
 from gguf_bleu.weights.hub import ModelChangedError
 
-TOO_LARGE = "too large"
+TOO_LARGE, FAILED, NOT_REACHED = "too large", "failed", "not reached"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,8 @@ class Picker(ABC):
         self._sampler = ReferenceSampler(self.session)
         self._loaded: Candidate | None = None
         self._has_worked = False
+        self._scoring_lock = threading.RLock()
+        """On a cluster, one task may score while others translate."""
 
     @abstractmethod
     def run(self) -> None: ...
@@ -92,7 +95,7 @@ class Picker(ABC):
         """The last of each candidate that has been tried, with the baseline first."""
 
     @abstractmethod
-    def untried(self) -> list[Untried]: ...
+    def untried(self, stopped_by: Stop | None) -> list[Untried]: ...
 
     @abstractmethod
     def state(self, stopped_by: Stop | None) -> SearchState: ...
@@ -137,8 +140,8 @@ class Picker(ABC):
         return self.session.source_of(job).preview(job, self.labels[candidate])
 
     @contextmanager
-    def _containing_failure(self, candidate: Candidate) -> Iterator[None]:
-        """The search goes on without a candidate that fails."""
+    def _containing_failure(self, candidate: Candidate, name: str = "") -> Iterator[None]:
+        """The search goes on without a candidate that fails. `name` takes the place of its label."""
         try:
             yield
         except Error as error:
@@ -147,9 +150,9 @@ class Picker(ABC):
             if isinstance(error, TooLargeError):
                 self.excluded[candidate] = TOO_LARGE
             elif candidate not in self.excluded:
-                self.excluded[candidate] = "failed"
-                self.failures.append(Failure(self.labels[candidate], str(error)))
-                self._emit(Note(f"{self.labels[candidate]} failed: {error}"))
+                self.excluded[candidate] = FAILED
+                self.failures.append(failure := Failure(name or self.labels[candidate], str(error)))
+                self._emit(Note(f"{failure.label} failed: {error}"))
 
     def _obtain(self, candidate: Candidate) -> Description | None:
         """Get its file. None if that turns out to be another candidate's."""
@@ -192,7 +195,8 @@ class Picker(ABC):
             self._time_budget.require(seconds if self._has_worked else 0)
             self._has_worked = True
             self._emit(events.Cell(0, 0, name))
-            self.scorings[pair].deciding.release()
+            with self._scoring_lock:
+                self.scorings[pair].deciding.release()
 
         if job.candidate not in self.excluded:
             self._loaded = job.candidate

@@ -69,6 +69,14 @@ def is_hopeless(losses: Losses, schedule: Schedule, risk: float, margin: float) 
     return losses.foreseen(count, schedule.threshold(count, risk), _GOOD_LUCK) > margin
 
 
+def could_be_shown(
+    pairs: Sequence[Evidence], schedule: Schedule, risk: float, margin: float
+) -> bool:
+    """Not if the set is too small even for translations that equal the baseline's."""
+    worst = max(pair.losses.one_worst_case(schedule.limit) for pair in pairs)
+    return worst * -math.log(risk) < margin
+
+
 class Search(Generic[C]):
     """For the smallest candidate within the margin or, with `seeks_smallest` off, for any."""
 
@@ -146,9 +154,7 @@ class Search(Generic[C]):
         )
 
     def _could_be_shown(self, candidate: C) -> bool:
-        """Not if the set is too small even for translations that equal the baseline's."""
         first = next(iter(self.evidence.values()))
         is_larger = self.candidates.index(candidate) < self._order.start_place
         risk = verdict.RISK * (self.shares[candidate] if is_larger else 1)
-        worst = max(pair.losses.one_worst_case(self.schedule.limit) for pair in first.evidence)
-        return worst * -math.log(risk) < self.margin
+        return could_be_shown(first.evidence, self.schedule, risk, self.margin)

@@ -21,9 +21,9 @@ from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import SampledReference, Translation
 from gguf_bleu.scoring.checks import Checker, Faults
 
-TARGET_BLEU = 31.0
-"""The baseline's score against its samples. At 29, losses are about those on human references, and
-they grow with the score."""
+TARGET_BLEU = 29.0
+"""The baseline's score against its samples. Losses grow with it, and at this score they are a little
+larger than on human references."""
 _TOP_K = 10
 _PILOT_SENTENCES = 100
 _SLOPE = -1.3  # of that score's logarithm against the temperature
@@ -89,6 +89,7 @@ class ReferenceSampler:
             return estimate
 
         key = [
+            TARGET_BLEU,
             run.series,
             baseline.recipe.seed,
             run.test_set.head(count).digest(),

@@ -97,7 +97,7 @@ def test_with_too_few_sentences_for_levels_it_still_finds_the_model():
 
 
 def test_trying_a_smaller_level_that_scores_lower_does_not_undo_the_answer():
-    search = searched({"A8": 30, "A4": 29.9, "B8": 20}, count=260)
+    search = searched({"A8": 30, "A4": 29.5, "B8": 20}, count=260)
     assert (search.recommended, search.likely) == ("A8", "A4")
 
 

@@ -83,10 +83,8 @@ def _read_delimited(file: DataFile, asked: ColumnOptions) -> Table:
     tops = {d: [delimited.cells(line, d) for line in lines[:_TITLE_ROWS]] for d in "\t,;|"}
     # The true separator is in nearly every line. A tab is rarely there by chance.
     order = sorted(tops, key=lambda d: -sum(len(row) > 1 for row in tops[d]))
-    if asked.source_only and not any(
-        tops[delimiter][:1] and tops[delimiter][0][1:] for delimiter in tops
-    ):
-        order = ["\t" if file.ending == ".tsv" else ","]  # it has a single column
+    if asked.source_only:  # a single column has no separator to go by
+        order.sort(key=lambda delimiter: delimiter != ("\t" if file.ending == ".tsv" else ","))
     for delimiter in order:
         if found := _find_header(tops[delimiter], asked):
             rows = delimited.rows(lines, delimiter, path, found[0])

@@ -1,4 +1,4 @@
-"""The page's further charts, as coordinates for its SVG template. Each line is named where it ends."""
+"""The page's line charts, as coordinates for its SVG template. Each line is named where it ends."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -99,15 +99,27 @@ def _by_length(result: Result) -> list[Series]:
     return [Series(run.label, points(run.sentence_scores)) for run in result.runs]
 
 
+def _where(result: Result, pair: Result) -> str:
+    return f", {pair.test_set.pair}" if result.pairs else ""
+
+
+def against_memory(result: Result) -> list[LineChart]:
+    """Those that lead the page of a search across models."""
+    title = f"{result.titles[result.metric]} against memory"
+    return [
+        LineChart(title + _where(result, pair), "Memory, in GB", series, has_whole_x=False)
+        for pair in result.by_pair
+        if result.across_models and (series := _by_memory(pair))
+    ]
+
+
 def charts(result: Result) -> list[LineChart]:
     found = []
     for pair in (pair for pair in result.by_pair if pair.shows_scores):
-        where = f", {pair.test_set.pair}" if result.pairs else ""
+        where = _where(result, pair)
         side = "Source" if pair.test_set.sources else "Reference"
         unit, sentence_unit = result.titles[result.metric], result.titles[result.sentence_metric]
-        if result.across_models:
-            title, series = f"{unit} against memory{where}", _by_memory(pair)
-            found.append(LineChart(title, "Memory, in GB", series, has_whole_x=False))
+
         found += [
             LineChart(f"{unit} by number of examples{where}", "Examples", _by_shots(pair)),
             LineChart(

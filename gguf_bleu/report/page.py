@@ -45,6 +45,7 @@ def render(result: Result) -> str:
         column_terms=glossary.column_terms([column.title for column in columns]),
         chosen=table.chosen_row(result),
         loss_charts=loss_chart.charts(result),
+        memory_charts=line_charts.against_memory(result),
         line_charts=line_charts.charts(result),
         frame=line_charts,
         checks=sentences.checks_failed(result),

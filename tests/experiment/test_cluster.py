@@ -119,6 +119,29 @@ def test_pick_runs_the_baseline_and_a_candidate_at_once_and_gives_the_same_verdi
     assert len(set(re.findall(r"(?:F16|Q4_K_M) on (\S+:\w{4}):", err))) == 2 and "[2/2]" in err
 
 
+def test_several_models_start_at_once_and_references_are_sampled_on_a_node(cluster):
+    cluster.add(), cluster.add()
+    answers = {"F16": ladders.GOOD, "Q2_K": " Das Boot legt nie ab."}
+    good, poor = (
+        ladders.ladder(Path(name), {"Q8_0": answers[name]}, name="m" + name[0]) for name in answers
+    )
+    options = "--limit", 200, "--margin", 8, "--threads", 1, "--ray", cluster.address
+    out, err = commands.run("pick", poor, good, *ladders.write_set(), *options)
+    assert "Use mF Q8_0" in out and len(set(re.findall(r"m[FQ] on (\S+:\w{4}):", err))) == 2
+
+    Path("text.en").write_text(
+        "\n".join(f"The {word} boat leaves." for word in ("old", "red", "new"))
+    )
+    text = "--source", "text.en", "--pair", "en-de", "--shots", 0
+    result = commands.run_json(
+        "eval", ladders.ladder(Path("m"), answers), "--quants", "F16,Q2_K", *text, *options
+    )
+    assert (
+        result["test_set"]["references"] == "sampled"
+        and result["verdict"]["findings"][0]["loss"] > 20
+    )
+
+
 def test_each_job_has_a_gpu_of_its_own_and_a_failure_of_its_own(cluster, tiny, tmp_path):
     cluster.add(cpus=4, gpus=2)
     (tmp_path / "cut.gguf").write_bytes(tiny.read_bytes()[:-5000])

@@ -7,6 +7,7 @@ from functools import partial
 from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import machine
+from gguf_bleu.experiment.pick import announcement
 from gguf_bleu.experiment.pick.memory import nothing_fits
 from gguf_bleu.experiment.pick.model_levels import ModelLevels
 from gguf_bleu.experiment.pick.model_search import ModelSearch
@@ -18,8 +19,8 @@ from gguf_bleu.results.result import Preview, Stop, Untried
 from gguf_bleu.results.verdict import AcrossModels, MemoryBudget, SearchState
 from gguf_bleu.runs.labels import full_labels
 from gguf_bleu.runs.schema import InterimAnalysis
-from gguf_bleu.text import listed, size, size_up
-from gguf_bleu.weights import ladder, supply
+from gguf_bleu.text import size_up
+from gguf_bleu.weights import ladder
 from gguf_bleu.weights.candidates import Candidate
 
 _TOO_SLOW, _NO_TRANSLATOR = "too slow", "does not translate"
@@ -79,62 +80,43 @@ class ModelPicker(Picker):
         return self._model_of[first].below(first, keeps_all=bool(self.settings.quants))
 
     def _announce(self) -> None:
-        self._emit(Note(f"Comparing the models that fit {self.memory}:"))
-        for model, levels in self._planned.items():
-            self._emit(Note(f"  {model.name}: {self._plan_in_words(model, levels)}"))
-        firsts = [first for first, *_ in self._planned.values()]
-        every = [candidate for levels in self._planned.values() for candidate in levels]
-        least, most = supply.download_size(firsts), supply.download_size(every)
-        if most:
-            at_most = f" to begin with, and at most {size(most)}" if most > least else ""
-            self._emit(Note(f"That means downloading {size(least)}{at_most}."))
-        if self.settings.min_speed and any(first.server for first in firsts):
-            self._emit(
-                Note("A server's speed is not measured, so --min-speed does not apply to it.")
-            )
+        notes = list(announcement.lines(self._planned, self.memory))
+        if self.settings.min_speed and any(candidate.server for candidate in self.labels):
+            notes.append("A server's speed is not measured, so --min-speed does not apply to it.")
         if warning := caveats.on_small_set(self.schedule.limit, self.scorings[0]):
-            self._emit(Note(f"{warning} Models that are far apart can still be told apart."))
-
-    def _plan_in_words(self, model: ModelLevels, levels: Sequence[Candidate]) -> str:
-        def with_download(candidate: Candidate) -> str:
-            count = 0 if candidate.is_made else supply.download_size([candidate])
-            return f"{candidate.level} ({size(count)})" if count else str(candidate.level)
-
-        first, *others = levels
-        if first.server:
-            return "on a server"
-        if first.checkpoint and not model.shape(first):
-            count = supply.download_size([first])
-            return (
-                "its checkpoint" + (f" ({size(count)})" if count else "") + ", to make levels from"
-            )
-        then = f", and then perhaps {listed(map(with_download, others))}" if others else ""
-        return with_download(first) + then
+            notes.append(f"{warning} Models that are far apart can still be told apart.")
+        for note in notes:
+            self._emit(Note(note))
 
     # Each model's first level
 
     def _start(self, model: ModelLevels) -> None:
         """Have the best of its levels that fits and works translate. On a cluster, in a thread."""
+        if self._has_shape(model):
+            working = filter(self._translates_first_sentences, self._to_start(model))
+            model.first = next(working, None)
+        with self._scoring_lock:
+            if model.first:
+                self._enter(model.first)
+            del self._planned[model]
+            self._discard_unneeded()
+
+    def _has_shape(self, model: ModelLevels) -> bool:
+        """A checkpoint is downloaded and converted for that, which can fail."""
         if origin := model.origin:
             with self._containing_failure(model.candidates[-1], model.name):
                 model.outline = self._describe(self._new_jobs(origin)[0]).outline
-        if not (origin and model.origin):
-            model.first = next(
-                filter(self._translates_first_sentences, self._to_start(model)), None
-            )
-        if not (first := model.first):
-            del self._planned[model]
+        return not model.origin
+
+    def _enter(self, first: Candidate) -> None:
+        """Its model joins the search, if it translates."""
+        if diagnosis := self._why_no_translator(first, self.schedule.counts[0]):
+            self.excluded[first], self._diagnoses[first] = _NO_TRANSLATOR, diagnosis
+            self._emit(Note(f"{self.labels[first]} {diagnosis}"))
             return
-        with self._scoring_lock:
-            if diagnosis := self._why_no_translator(first, self.schedule.counts[0]):
-                self.excluded[first], self._diagnoses[first] = _NO_TRANSLATOR, diagnosis
-                self._emit(Note(f"{self.labels[first]} {diagnosis}"))
-            else:
-                smaller = self._below(first)
-                self._search.add_model(first, smaller, ladder.nearest_to_usual(smaller))
-                self._report_bounds(first)
-            del self._planned[model]
-            self._discard_unneeded()
+        smaller = self._below(first)
+        self._search.add_model(first, smaller, ladder.nearest_to_usual(smaller))
+        self._report_bounds(first)
 
     def _to_start(self, model: ModelLevels) -> Iterator[Candidate]:
         """Its best level that fits. If that is too slow or fails, then the usual smaller ones."""

@@ -59,7 +59,7 @@ class Models:
             search.add_model(first, smaller, start)
         while step := search.next_step():
             search.record([step.candidate, *step.rivals], step.sentences)
-        return search.recommended, search.likely, sum(search.sentences.values())
+        return search.recommended, search.likely, sum(search.tried.sentences.values())
 
 
 @dataclass

@@ -49,6 +49,10 @@ class _Grid:
         return [row for row in self.rows if not any(job in self.errors for job in row)]
 
     @property
+    def open_labels(self) -> list[str]:
+        return [self.row_labels[self.rows.index(row)] for row in self.open_rows]
+
+    @property
     def open_jobs(self) -> list[Job]:
         return [job for row in self.open_rows for job in row]
 
@@ -226,6 +230,15 @@ def run(settings: EvalSettings) -> Result:
     return hub.following_changes(lambda: _run(settings), settings.on_event)
 
 
+def _scorings(settings: EvalSettings, experiment: Experiment) -> list[Scoring]:
+    scorings = Scoring.of_each(settings, experiment.test_sets)
+    if settings.likelihood and any(scoring.bleu not in scoring.metrics for scoring in scorings):
+        raise InputError(
+            "--likelihood needs references, and this metric samples none.\nLeave out one of the two."
+        )
+    return scorings
+
+
 def _run(settings: EvalSettings) -> Result:
     experiment = Experiment.of(settings, provenance.work_words("eval", [], settings))
     quants = selection.named_levels(settings)
@@ -233,16 +246,9 @@ def _run(settings: EvalSettings) -> Result:
     unlike = experiment.differences(candidates)
     has_candidates = len(candidates) * len(experiment.pairs[0].recipes) > 1
     experiment = without_references.settled(experiment, settings, unlike, has_candidates)
-    test_sets = experiment.test_sets
-    scorings = Scoring.of_each(settings, test_sets)
-    if settings.likelihood and any(scoring.bleu not in scoring.metrics for scoring in scorings):
-        raise InputError(
-            "--likelihood needs references, and this metric samples none.\nLeave out one of the two."
-        )
-    grid, inputs = (
-        _grid(experiment, candidates, settings.only_fitting),
-        experiment.inputs_with(candidates),
-    )
+    test_sets, scorings = experiment.test_sets, _scorings(settings, experiment)
+    inputs = experiment.inputs_with(candidates)
+    grid = _grid(experiment, candidates, settings.only_fitting)
     export = checked_export(settings, list(grid.labels.values()), inputs)
     fewest = min(test_set.count for test_set in test_sets)
     if has_candidates and (warning := caveats.on_small_set(fewest, scorings[0])):
@@ -262,9 +268,7 @@ def _run(settings: EvalSettings) -> Result:
         scorings[0].deciding.prepare()
         pairs = evaluation.run()
 
-    names = (
-        [grid.row_labels[grid.rows.index(row)] for row in grid.open_rows] if has_candidates else []
-    )
+    names = grid.open_labels if has_candidates else []
     result = of_runs.result(pairs, scorings, names, _procedure(grid, experiment.available))
     if export:
         export.write(_translations(grid, pairs, result), settings.on_event)

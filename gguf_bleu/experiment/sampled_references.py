@@ -30,6 +30,7 @@ _SLOPE = -1.3  # of that score's logarithm against the temperature
 _COOLEST, _HOTTEST, _STEP = 0.5, 2.0, 0.05
 _NEAR = 0.2  # a temperature this near to a measured one needs no measurement of its own
 _DRAWS = 3
+_SAVED_SHARE = 0.2
 
 
 def _sampling_job(baseline: Job, temperature: float, draw: int = 1) -> Job:
@@ -88,13 +89,8 @@ class ReferenceSampler:
             )
             return estimate
 
-        key = [
-            TARGET_BLEU,
-            run.series,
-            baseline.recipe.seed,
-            run.test_set.head(count).digest(),
-            scoring.tokenize,
-        ]
+        sentences = run.test_set.head(count).digest()
+        key = [TARGET_BLEU, run.series, baseline.recipe.seed, sentences, scoring.tokenize]
         return float(storage.cached("reference temperatures", key, pilot))
 
     def _pilot_score(
@@ -116,10 +112,13 @@ class ReferenceSampler:
         blocks = [span for span in spans(job.count, BLOCK) if span.start < count]
         usual = session.run(baseline, scoring.bleu, blocks[-1].stop)
         run = session.run(job, scoring.bleu, blocks[-1].stop)
-        for span in blocks:
-            if any(n not in run.sampled for n in span):
-                texts = self._with_redraws(baseline, run, span, usual)
-                run = session.add(job, list(map(SampledReference, span, texts)))
+        lacking = [span for span in blocks if any(n not in run.sampled for n in span)]
+        pending: list[SampledReference] = []
+        for span in lacking:
+            pending += map(SampledReference, span, self._with_redraws(baseline, run, span, usual))
+            # Adding to a run reads it anew, so a long one is added to less often.
+            if span is lacking[-1] or len(pending) >= _SAVED_SHARE * len(run.sampled):
+                run, pending = session.add(job, pending), []
         return run
 
     def _with_redraws(self, baseline: Job, run: Run, span: range, usual: Run) -> list[str]:

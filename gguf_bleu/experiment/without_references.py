@@ -61,14 +61,10 @@ def settled(
         if pair.test_set.lacks_references and not can_rank and not (is_eval and settings.force):
             way_out = "add --force" if is_eval else "name it once, and its levels in --quants"
             raise caveats.cannot_be_ranked(unlike, way_out)
-        uses_all = (
-            can_rank
-            and has_candidates
-            and _is_worth_using_all(pair.test_set, scoring, settings.limit)
-        )
-        pairs.append(
-            _with_all_text(pair, settings.limit if is_eval else None) if uses_all else pair
-        )
+        is_comparison = can_rank and has_candidates
+        if is_comparison and _is_worth_using_all(pair.test_set, scoring, settings.limit):
+            pair = _with_all_text(pair, settings.limit if is_eval else None)
+        pairs.append(pair)
     return replace(experiment, pairs=pairs)
 
 

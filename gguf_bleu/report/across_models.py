@@ -27,18 +27,16 @@ def _gap(finding: Finding, ranking: Ranking) -> str:
 
 
 def _recommendation(label: str, across: AcrossModels, ranking: Ranking, budget: str) -> str:
-    finding, runs = (
-        _highest(across, label),
-        [ranking.baseline, *(c.run for c in ranking.candidates)],
-    )
+    finding = _highest(across, label)
+    runs = [ranking.baseline, *(candidate.run for candidate in ranking.candidates)]
     # A server's size is unknown.
     tried = "tried" if any(run.server for run in runs) else f"tried that fit {budget}"
     label += "" if across.has_reached_all else " for now"
     if len(runs) == 1:
         return f"Use {label}. There was nothing to compare it with."
-    if finding.at_most <= 0 and all(c.run.model != runs[0].model for c in ranking.candidates):
+    if finding.at_most <= 0 and len({run.model for run in runs}) == len(runs):
         return f"Use {label}. It is the best of those {tried} (95% sure)."
-    if finding.at_most <= 0:
+    if finding.at_most <= 0:  # it has no bound against its own smaller levels
         return f"Use {label}. Nothing scores higher among those {tried}."
     return f"Use {label}. It is within {_gap(finding, ranking)} of the best of those {tried} (95% sure)."
 
@@ -84,9 +82,8 @@ def _levels(untried: Sequence[Untried]) -> Iterator[str]:
 def _on_untried(result: Result) -> list[str]:
     """Of the models that are in the result."""
     models = {run.model for run in result.by_pair[0].runs}
-    untried = (
-        [level for level in result.search.untried if level.model in models] if result.search else []
-    )
+    assert result.search
+    untried = [level for level in result.search.untried if level.model in models]
     clauses = []
     for reason, words in _NOT_TRIED.items():
         if levels := listed(_levels([level for level in untried if level.reason == reason])):

@@ -83,10 +83,8 @@ class Measurements:
         if not (numbers := [n for n, text in enumerate(given) if text]):
             return [None] * len(self._systems)
         test_set = replace(self.test_set, references=[given], kind="unknown").select(numbers)
-        metric, systems = (
-            self._scoring.deciding,
-            [[s[n] for n in numbers] for s in self._translations],
-        )
+        metric = self._scoring.deciding
+        systems = [[lines[n] for n in numbers] for lines in self._translations]
         baseline, *others = map(metric.score, metric.statistics(test_set, systems))
         return [None, *(GivenReferences(len(numbers), baseline - score) for score in others)]
 

@@ -92,11 +92,8 @@ def _encoder_files(repo: Repo, target: Path) -> list[File]:
 
 def obtain_encoder(weights: Path, models: Path, emit: Listener) -> Path:
     """A folder in which the encoder's tokenizer and configuration are, under the encoder's name."""
-    name, beside, ours = (
-        str(_settings(weights)[_ENCODER]),
-        weights.parent.parent,
-        models / "comet-encoders",
-    )
+    name = str(_settings(weights)[_ENCODER])
+    beside, ours = weights.parent.parent, models / "comet-encoders"
     if found := next((folder for folder in (beside, ours) if _has_encoder(folder / name)), None):
         return found
     try:

@@ -42,22 +42,25 @@ def searched(scores, count=2000, breaking=(), failing=()):
             search.drop(step.candidate)
         else:
             search.record([step.candidate, *step.rivals], step.sentences)
-    assert search.sentences[search.baseline] == max(search.sentences.values())
+    assert search.tried.sentences[search.tried.baseline] == max(search.tried.sentences.values())
     return search
 
 
 def test_a_model_that_is_clearly_behind_gets_one_look_and_its_smaller_levels_none():
     search = searched({"A8": 30, "A5": 30, "A4": 29.8, "A3": 27, "A2": 20, "B8": 25, "B4": 25})
     assert (search.recommended, search.likely) == ("A4", None)
-    assert search.sentences.keys() == {"A8", "A4", "A3", "B8"} and search.sentences["B8"] == 200
+    assert (
+        search.tried.sentences.keys() == {"A8", "A4", "A3", "B8"}
+        and search.tried.sentences["B8"] == 200
+    )
     assert search.is_behind("B8") and "B4" not in search.still_needed()
 
 
 def test_a_smaller_model_that_is_as_good_wins():
     search = searched({"A8": 30.2, "A4": 30, "B8": 30, "B4": 29.9, "B3": 25})
-    assert (search.baseline, search.recommended) == ("A8", "B4")
-    assert "A4" not in search.sentences  # it is larger than B8, which has passed
-    assert search.findings["B4"].worst.loss == pytest.approx(0.3)
+    assert (search.tried.baseline, search.recommended) == ("A8", "B4")
+    assert "A4" not in search.tried.sentences  # it is larger than B8, which has passed
+    assert search.tried.findings["B4"].worst.loss == pytest.approx(0.3)
 
 
 def test_a_larger_level_is_tried_when_the_usual_one_loses_too_much():
@@ -66,14 +69,14 @@ def test_a_larger_level_is_tried_when_the_usual_one_loses_too_much():
 
 def test_the_bound_is_against_the_best_file_even_if_that_is_not_the_baseline():
     search = searched({"A8": 30, "A4": 30.8, "A3": 29.6, "B8": 20})
-    assert (search.baseline, search.recommended) == ("A8", "A4")
-    assert search.findings["A3"].worst.loss == pytest.approx(0.4)
-    assert search.findings["A3"].worst.at_most > 1.2
+    assert (search.tried.baseline, search.recommended) == ("A8", "A4")
+    assert search.tried.findings["A3"].worst.loss == pytest.approx(0.4)
+    assert search.tried.findings["A3"].worst.at_most > 1.2
 
 
 def test_a_file_that_breaks_more_is_neither_the_answer_nor_a_rival():
     search = searched({"A8": 30, "A5": 30, "A4": 32, "B8": 20}, breaking=["A4"])
-    assert search.recommended == "A5" and search.findings["A4"].worst.outcome == "breaks"
+    assert search.recommended == "A5" and search.tried.findings["A4"].worst.outcome == "breaks"
 
 
 def test_a_level_that_fails_is_passed_over():
@@ -83,17 +86,20 @@ def test_a_level_that_fails_is_passed_over():
 def test_a_leader_that_fails_takes_its_model_with_it():
     search = searched({"A8": 30, "A4": 30, "B8": 25, "B4": 25})
     search.drop("A8")
-    assert search.baseline == "B8" and list(search.findings) == ["B8"]
+    assert search.tried.baseline == "B8" and list(search.tried.findings) == ["B8"]
 
 
 def test_with_too_few_sentences_a_tie_gives_only_a_likely_answer():
     search = searched({"A8": 30.1, "A4": 30, "B8": 30}, count=100)
-    assert (search.recommended, search.likely) == (None, "A8") and "A4" not in search.sentences
+    assert (search.recommended, search.likely) == (
+        None,
+        "A8",
+    ) and "A4" not in search.tried.sentences
 
 
 def test_with_too_few_sentences_for_levels_it_still_finds_the_model():
     search = searched({"A8": 30, "A4": 30, "B8": 20}, count=100)
-    assert search.recommended == "A8" and "A4" not in search.sentences
+    assert search.recommended == "A8" and "A4" not in search.tried.sentences
 
 
 def test_trying_a_smaller_level_that_scores_lower_does_not_undo_the_answer():
@@ -102,16 +108,16 @@ def test_trying_a_smaller_level_that_scores_lower_does_not_undo_the_answer():
 
 
 def test_ctrl_c_during_scoring_leaves_the_findings_as_they_were():
-    search = searched({"A8": 30, "B8": 25})
-    before = search.findings, dict(search.sentences), search.baseline
+    def compare(rival, file, sentences):
+        if "B8" in (rival, file):
+            raise KeyboardInterrupt
+        return [Evidence(losses([0] * sentences))]
 
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
-    search._compare = interrupted
+    search = ModelSearch(1, Schedule(400, 400), lambda file: (0,), compare)
+    search.add_model("A8", [], None)
     with pytest.raises(KeyboardInterrupt):
-        search.add_model("C8", [], None)
-    assert (search.findings, search.sentences, search.baseline) == before
+        search.add_model("B8", [], None)
+    assert search.recommended == "A8" and list(search.tried.sentences) == ["A8"]
 
 
 def test_the_answer_must_hold_in_every_language_pair():

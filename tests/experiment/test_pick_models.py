@@ -223,7 +223,7 @@ def test_min_speed_is_measured_and_lets_a_file_be_partly_on_the_gpu(models, gpus
         result.recommended_run.label == "large Q8_0" and result.runs[0].chat_tokens_per_second > 1
     )
     too_fast = pick(models, min_speed=1e7, **options)
-    assert not too_fast.runs and "small is too slow" in too_fast.verdict.lines[2]
+    assert not too_fast.runs and "small would be too slow" in too_fast.verdict.lines[2]
     assert "--ray" in invoke("pick", *models, "--min-speed", 1, "--ray", "local", status=2).stderr
 
 

@@ -115,10 +115,8 @@ class LlamaCppBackend(Backend):
         typical_seconds = self._typical_seconds(blocks, done)
         expected_seconds = self._announce("Translating", typical_seconds)
         self._load()
-        sampling, ending = (
-            self.prepared.job.recipe.sampling,
-            self.prepared.chat_answers or prompts.STOP,
-        )
+        sampling = self.prepared.job.recipe.sampling
+        ending = self.prepared.chat_answers or prompts.STOP
         for progress in self._worker.stream(tasks.generate, blocks, done, sampling, ending):
             rows = [self._row(new) for new in progress.finished if new.index not in done]
             done.update(row.n for row in rows)

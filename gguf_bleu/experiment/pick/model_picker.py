@@ -207,21 +207,22 @@ class ModelPicker(Picker):
             self._report_bounds(step.candidate)
 
     def _report_bounds(self, latest: Candidate) -> None:
-        search = self._search
-        if len(search.findings) > 1:
-            found = ((c, search.sentences[c], f.worst) for c, f in search.findings.items())
+        tried = self._search.tried
+        if len(tried.findings) > 1:
+            found = ((c, tried.sentences[c], f.worst) for c, f in tried.findings.items())
             self._report(found, latest)
 
     # What it has found
 
     def analyses(self) -> dict[Candidate, InterimAnalysis]:
-        search, total = self._search, self.schedule.total
-        if not (baseline := search.baseline):
+        tried = self._search.tried
+        if not (baseline := tried.baseline):
             return {}
-        others = (c for c in self.labels if c in search.findings and c != baseline)
-        return {baseline: InterimAnalysis(search.sentences[baseline], None, total)} | {
-            other: InterimAnalysis(search.sentences[other], search.shares[other], total)
-            for other in others
+        others = (c for c in self.labels if c in tried.findings and c != baseline)
+        shares = {baseline: None, **{other: tried.shares[other] for other in others}}
+        return {
+            candidate: InterimAnalysis(tried.sentences[candidate], share, self.schedule.total)
+            for candidate, share in shares.items()
         }
 
     def untried(self, stopped_by: Stop | None) -> list[Untried]:
@@ -235,7 +236,7 @@ class ModelPicker(Picker):
                 memory=self._known_need(candidate),
             )
             for candidate, label in self.labels.items()
-            if candidate not in self._search.findings
+            if candidate not in self._search.tried.findings
         ]
 
     def _known_need(self, candidate: Candidate) -> int | None:
@@ -250,7 +251,7 @@ class ModelPicker(Picker):
         if model in self._planned:
             return NOT_REACHED
         first, search = model.first, self._search
-        if not first or first not in search.findings:
+        if not first or first not in search.tried.findings:
             return self.excluded.get(first or model.candidates[-1], FAILED)
         if search.is_behind(first):
             return "behind"
@@ -266,31 +267,31 @@ class ModelPicker(Picker):
             return f"{model.name} was not reached."
         if model.first in self._diagnoses:
             diagnosis = self._diagnoses[model.first]
-            if self._search.findings:  # its advice is needed only if no model translates
+            if self._search.tried.findings:  # its advice is needed only if no model translates
                 diagnosis = diagnosis.partition(". ")[0] + "."
             return f"{self.labels[model.first]} {diagnosis}"
         reasons = {self._reason(candidate) for candidate in model.candidates}
         if _TOO_SLOW in reasons:
-            speeds = (self.speeds.get(self.labels[level]) or 0 for level in model.candidates)
-            fastest = max(speeds)
-            how_fast = (
-                f"{fastest:.1f}" if fastest else f"far fewer than {self.settings.min_speed:,.10g}"
+            fastest = max(self.speeds.get(self.labels[level]) or 0 for level in model.candidates)
+            if not fastest:
+                return f"{model.name} would be too slow here, and was not measured."
+            return (
+                f"{model.name} is too slow: it writes at most {fastest:.1f} tokens a second here."
             )
-            verb = "writes at most" if fastest else "would write"
-            return f"{model.name} is too slow: it {verb} {how_fast} tokens a second here."
         if reasons == {TOO_LARGE}:
             need = ("" if self._known_need(smallest) else "over ") + size_up(self._need(smallest))
             return f"{model.name} does not fit: its smallest level needs {need}."
-        copies = [reason for reason in reasons if reason.startswith("same as")]
-        return (
-            f"{model.name} is the {min(copies)}." if copies else f"{model.name} could not be run."
-        )
+        if copies := [reason for reason in reasons if reason.startswith("same as")]:
+            return f"{model.name} is the {min(copies)}."
+        return f"{model.name} could not be run."
 
     def state(self, stopped_by: Stop | None) -> SearchState:
         search, labels = self._search, self.labels
-        left_out = (m for m in self._models if m.first not in search.findings)
+        left_out = (m for m in self._models if m.first not in search.tried.findings)
         across = AcrossModels(
-            findings={labels[candidate]: found for candidate, found in search.findings.items()},
+            findings={
+                labels[candidate]: found for candidate, found in search.tried.findings.items()
+            },
             recommended=labels[search.recommended] if search.recommended else None,
             likely=labels[search.likely] if search.likely else None,
             has_reached_all=not self._planned,

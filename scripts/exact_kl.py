@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,8 @@ def exact(model, levels, options):
         for candidate in find_candidates(model, levels, asked.weights):
             ((job,),) = asked.jobs(candidate)
             backend = LlamaCppBackend(prepared := PreparedJob.obtain(job, events.ignore), loader)
-            blocks = backend._open_blocks(Blocks.to_measure, job.count, set())
+            to_measure = partial(Blocks.to_measure, references=job.test_set.references[0])
+            blocks = backend._open_blocks(to_measure, job.count, set())
             loader.load(prepared, prepared.setup(backend.sized))
             found.append(loader.worker(prepared).call(exact_kl._measure, blocks, Path(folder)))
     return found[1:]

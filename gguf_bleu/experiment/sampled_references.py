@@ -98,7 +98,7 @@ class ReferenceSampler:
     ) -> float:
         """Of the baseline against its samples, without those that would be drawn again."""
         job, test_set = _sampling_job(baseline, temperature), baseline.test_set.select(numbers)
-        samples = self._session.translate_apart(job, test_set, run, "a pilot")
+        samples = self._session.translate_apart(job, test_set, run, "references for the pilot")
         usual = [run.rows[n].translation for n in numbers]
         broken = _faults(test_set, usual, samples)
         kept = [n for n in range(len(numbers)) if n not in broken] or range(len(numbers))
@@ -131,7 +131,7 @@ class ReferenceSampler:
                 break
             job = _sampling_job(baseline, temperature, draw)
             again = self._session.translate_apart(
-                job, test_set.select(broken), run, "broken samples"
+                job, test_set.select(broken), run, "the broken references again"
             )
             drawn = dict(zip(broken, again, strict=True))
             new = _faults(test_set, usual_texts, [drawn.get(n, row) for n, row in enumerate(best)])

@@ -177,9 +177,7 @@ class Session:
                 for record in update.records:
                     run.apply(record)
                 if update.progress:
-                    self.emit(
-                        Stage("sample", f"references for {purpose}", update.progress.fraction)
-                    )
+                    self.emit(Stage("sample", purpose, update.progress.fraction))
         return [run.rows[n] for n in range(job.count)]
 
     def keep_only(self, needed: Sequence[Job]) -> None:

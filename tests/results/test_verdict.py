@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from gguf_bleu import compare, evaluate, score
 from gguf_bleu.data.files import DataFile
 from gguf_bleu.data.testset import TestSet
-from gguf_bleu.report.phrases import brief_change, worded
+from gguf_bleu.report.phrases import brief_change
+from gguf_bleu.report.verdict import worded
 from gguf_bleu.results import diagnosis
 from gguf_bleu.results.result import Result, Scored
 from gguf_bleu.results.verdict import Procedure, RankedRun, Ranking, decide
 from gguf_bleu.scoring import sequential, verdict
+from gguf_bleu.scoring.assessment import Score
 from gguf_bleu.scoring.verdict import Finding
 from tests.support.systems import even, losses
 
@@ -249,12 +251,22 @@ FRENCH = [
     ],
 )
 def test_a_baseline_that_cannot_translate_is_told_with_its_likely_cause(translations, bleu, cause):
-    found = diagnosis.cause(
-        translations,
-        bleu,
-        TestSet(ENGLISH, [GERMAN], pair="en-de", name="", kind="human"),
-        "few-shot",
-    )
+    run = Scored("", "", translations, scores={"bleu": Score(bleu, (0, 0), "")}, prompt="few-shot")
+    found = diagnosis.cause(run, TestSet(ENGLISH, [GERMAN], pair="en-de", name="", kind="human"))
+    assert found is None if cause is None else cause in found
+
+
+@pytest.mark.parametrize(
+    "translations, check, cause",
+    [
+        (FRENCH, None, "is in French"),
+        (GERMAN, "loop", "Most of its outputs loop, run on or stay untranslated"),
+        (GERMAN, "number", None),
+    ],
+)
+def test_without_references_the_checks_and_the_language_tell(translations, check, cause):
+    run = Scored("", "", translations, failed=dict.fromkeys(range(7), (check,)), prompt="chat")
+    found = diagnosis.cause(run, TestSet.lacking_references(ENGLISH, "", "en-de"))
     assert found is None if cause is None else cause in found
 
 

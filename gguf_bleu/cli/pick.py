@@ -15,12 +15,12 @@ from gguf_bleu.cli import options
     settings="PickSettings",
     short_help="Find which model and quantization level to run.",
 )
-@click.argument("models", metavar="[MODEL]...", nargs=-1, shell_complete=options.complete_model)
+@click.argument("model", metavar="[MODEL]...", nargs=-1, shell_complete=options.complete_model)
 @options.check
 @options.report
 @options.as_json
 def pick(
-    models: tuple[str, ...], check: bool, report: Path | None, as_json: bool, **given: Any
+    model: tuple[str, ...], check: bool, report: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Find the smallest file that is shown to lose less than the margin against the best.
 
@@ -55,7 +55,7 @@ def pick(
 
     try:
         with progress.display() as listener, redirect_stdout(sys.stderr):  # as in eval
-            result = gguf_bleu.pick(models, on_event=listener, also_writes=report or (), **given)
+            result = gguf_bleu.pick(model, on_event=listener, also_writes=report or (), **given)
     except gguf_bleu.Interrupted as stop:
         with suppress(SystemExit):  # the exit status is the interruption's
             present(stop.result)

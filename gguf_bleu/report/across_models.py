@@ -82,8 +82,8 @@ def _levels(untried: Sequence[Untried]) -> Iterator[str]:
 def _on_untried(result: Result) -> list[str]:
     """Of the models that are in the result."""
     models = {run.model for run in result.by_pair[0].runs}
-    assert result.search
-    untried = [level for level in result.search.untried if level.model in models]
+    every = result.search.untried if result.search else []  # one pair's result has no search
+    untried = [level for level in every if level.model in models]
     clauses = []
     for reason, words in _NOT_TRIED.items():
         if levels := listed(_levels([level for level in untried if level.reason == reason])):

@@ -76,6 +76,6 @@ def use(settings: UseSettings) -> str:
 @takes(PullSettings)
 def pull(settings: PullSettings) -> list[Path]:
     """Get each model's GGUF file. Damaged files, or with `fresh` all, are checked against the Hub."""
-    from gguf_bleu.weights import selection
+    from gguf_bleu.experiment import pull
 
-    return selection.pull(settings)
+    return pull.run(settings)

@@ -15,8 +15,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Stage:
-    """One of: data, wait, download, copy, verify, join, convert, quantize, check, load, likelihood,
-    measure, sample, score.
+    """One of: data, wait, download, copy, verify, join, convert, calibrate, quantize, tune, check, load,
+    likelihood, measure, sample, score.
     """
 
     name: str

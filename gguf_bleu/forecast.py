@@ -6,6 +6,7 @@ WORTH_SAYING = 120.0
 """Seconds. Anything shorter is left to the progress bar."""
 _WORTH_LEARNING = 5.0
 USUAL_DOWNLOAD = 100e6 / 8
+_USUAL_TUNING = 1.2e6  # weights a second, for each core
 
 
 def _pace(activity: object, usual: float) -> float:
@@ -24,6 +25,15 @@ def download_speed() -> float:
 
 def learn_download(count: int, seconds: float) -> None:
     _learn("download", count, seconds)
+
+
+def tuning_seconds(weights: float, cores: int) -> float:
+    return weights / _pace(["tune", cores], _USUAL_TUNING * cores)
+
+
+def learn_tuning(weights: float, cores: int, seconds: float) -> None:
+    if seconds > WORTH_SAYING:  # a shorter time is mostly that of starting up
+        _learn(["tune", cores], weights, seconds)
 
 
 def run_seconds(backend: str, typical_seconds: float) -> float:

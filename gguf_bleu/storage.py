@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,12 +13,15 @@ from typing import Any
 
 import platformdirs
 
-from gguf_bleu.errors import BusyError
+from gguf_bleu.errors import BusyError, InputError
 from gguf_bleu.events import Listener, Note, Stage, ignore
 from gguf_bleu.paths import PathLike
+from gguf_bleu.text import size
 from gguf_bleu.version import __version__
 
 _UNFINISHED = ".unfinished"
+_RESUMABLE = ".resumable"
+_RESUMABLE_SECONDS = 7 * 24 * 3600
 _CHUNK = 1 << 22
 _WAIT_SECONDS = 0.5
 
@@ -39,6 +43,16 @@ def models_dir(given: PathLike | None = None) -> Path:
         return chosen
     local = Path("models")
     return local if local.is_dir() else platformdirs.user_cache_path("gguf-bleu") / "models"
+
+
+def require_room(models: Path, needed: int) -> None:
+    folder = models.absolute()
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if needed > free:
+        raise InputError(
+            f"{models} has {size(free)} free, and {size(needed)} are needed.\n"
+            "Free some space, name another disk with --models-dir, or add --discard."
+        )
 
 
 def digest(value: object) -> str:
@@ -98,6 +112,11 @@ def sha256(path: Path, emit: Listener = ignore) -> str:
 
 def beside(path: Path, ending: str) -> Path:
     return path.with_name(f".{path.name}{ending}")
+
+
+def work_folder_of(path: Path) -> Path:
+    """For the work towards a file that a later command can go on with."""
+    return beside(path, _RESUMABLE)
 
 
 def receipt_of(model_file: Path) -> Path:
@@ -183,7 +202,12 @@ def write(path: Path, content: bytes) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """Delete the drafts of commands that were killed before they could."""
+    """Delete the drafts of commands that were killed before they could, and work left for a week."""
+    for work in folder.glob(f".*{_RESUMABLE}"):
+        with suppress(BusyError, OSError):
+            if time.time() - work.stat().st_mtime > _RESUMABLE_SECONDS:
+                with locked(folder / work.stem[1:], wait=False):
+                    shutil.rmtree(work)
     for draft in folder.glob(f".*{_UNFINISHED}"):
         with suppress(BusyError, OSError), locked(folder / draft.stem[1:], wait=False):
             draft.unlink()

@@ -150,6 +150,14 @@ class TestSet:
 
     def part(self, shots: int, limit: int | None = None, shown: Iterable[str] = ()) -> Self:
         """The pairs to score, when its first pairs and the sources `shown` are examples."""
+        return self._part(shots, limit, shown, "Left out for repeating an example")
+
+    def without(self, calibration: Iterable[str], limit: int | None) -> Self:
+        """The pairs to score, when files are calibrated on those sources."""
+        part = self._part(0, limit, calibration, "Held out for calibration, and not scored")
+        return replace(part, held_out=self.held_out)
+
+    def _part(self, shots: int, limit: int | None, shown: Iterable[str], reason: str) -> Self:
         lines = with_gaps(self.sources, self.gaps)
         texts = [None if n in self.gaps else text for n, text in enumerate(lines)]
         covered, scored = scored_lines(texts, shots, limit, shown)
@@ -157,7 +165,7 @@ class TestSet:
         gaps = sorted(self.gaps)
         notes = self.notes
         if repeats := sum(n not in self.gaps for n in unscored):
-            notes += (f"Left out for repeating an example: {counted(repeats, 'pair')}.",)
+            notes += (f"{reason}: {counted(repeats, 'pair')}.",)
         return replace(
             self.select([n - bisect_left(gaps, n) for n in scored]),
             held_out=shots,

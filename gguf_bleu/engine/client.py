@@ -26,14 +26,20 @@ class Worker:
     """It deletes `drafts` if this process is killed while it works."""
 
     def __init__(
-        self, emit: Listener = ignore, verbose: bool = False, drafts: Sequence[Path] = ()
+        self,
+        emit: Listener = ignore,
+        verbose: bool = False,
+        drafts: Sequence[Path] = (),
+        blas_threads: int = 1,
     ) -> None:
         self._emit, self._verbose, self._drafts = emit, verbose, drafts
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         settings = {
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             "GGML_NO_BACKTRACE": "1",
-            "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
+            # numpy's idle threads would compete with llama.cpp's.
+            "OPENBLAS_NUM_THREADS": str(blas_threads),
+            "OPENBLAS_THREAD_TIMEOUT": "14",
         }
         # Not multiprocessing, which would run the caller's script a second time.
         self._process = subprocess.Popen(

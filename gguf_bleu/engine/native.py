@@ -2,7 +2,7 @@
 
 import ctypes as c
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import cache, cached_property
 from pathlib import Path
@@ -18,6 +18,8 @@ from gguf_bleu.errors import InputError
 
 BatchToken = tuple[int, int, int, bool]
 """A token, its position, its sequence, and whether its logits are wanted."""
+Sharers = Mapping[int, Sequence[int]] | None
+"""For some tokens of a batch, by their places, the further sequences that they belong to."""
 _CACHE_TYPES = {"f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2}
 _ALL_LAYERS = 10_000
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -196,7 +198,15 @@ def _has_flash_attention(path: Path, device: str) -> bool:
 class Context:
     """One cache for all sequences, in which sharing a prefix only tags its cells."""
 
-    def __init__(self, model: Model, plan: Plan, lora: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        plan: Plan,
+        lora: Path | None = None,
+        on_node: Any = None,
+        outputs: int = MAX_OUTPUTS,
+    ) -> None:
+        """`on_node` is llama.cpp's evaluation callback. A pass can give `outputs` rows of logits."""
         if not (0 < plan.parallel <= MAX_PARALLEL and plan.parallel < plan.batch <= plan.cells):
             raise ValueError(f"llama.cpp would abort on {plan}")
         self.model, self.plan = model, plan
@@ -204,7 +214,9 @@ class Context:
         params.n_ctx = plan.cells
         params.n_batch = params.n_ubatch = plan.batch
         params.n_seq_max = plan.parallel + 1
-        params.n_outputs_max = min(MAX_OUTPUTS, plan.batch)
+        params.n_outputs_max = min(outputs, plan.batch)
+        if on_node:
+            params.cb_eval = on_node
         params.n_threads = params.n_threads_batch = plan.threads
         params.type_k = params.type_v = _CACHE_TYPES[plan.kv_cache]
         params.kv_unified = params.swa_full = True
@@ -240,7 +252,7 @@ class Context:
         errors.clear()
         return adapter
 
-    def _process(self, kind: int, entries: Sequence[BatchToken]) -> None:
+    def _process(self, kind: int, entries: Sequence[BatchToken], sharers: Sharers = None) -> None:
         batch, position = self._batch, c.c_int32()
         add, place = llama.llama_batch_ext_add_token, llama.llama_batch_ext_set_pos
         want, pointer = llama.llama_batch_ext_set_output_logits, c.pointer(position)
@@ -252,6 +264,9 @@ class Context:
             place(batch, index, pointer)
             if wanted:
                 want(batch, index, True)
+        for index, sequences in (sharers or {}).items():
+            for sequence in sequences:
+                llama.llama_batch_ext_add_seq(batch, index, sequence)
         status = llama.llama_process(self._handle, kind, batch)
         llama.llama_synchronize(self._handle)
         # Metal only logs that a pass failed, and leaves the logits of the one before.
@@ -262,11 +277,13 @@ class Context:
         """Replace the encoder's output."""
         self._process(llama.LLAMA_PROCESS_TYPE_ENCODE, entries)
 
-    def decode(self, entries: Sequence[BatchToken], outputs: int = 0) -> Logits:
+    def decode(
+        self, entries: Sequence[BatchToken], outputs: int = 0, sharers: Sharers = None
+    ) -> Logits:
         """Make one pass. The logits are llama.cpp's own buffer, valid until the next."""
         if outputs > MAX_OUTPUTS:
             raise ValueError(f"llama.cpp would abort on {outputs} outputs")
-        self._process(llama.LLAMA_PROCESS_TYPE_DECODE, entries)
+        self._process(llama.LLAMA_PROCESS_TYPE_DECODE, entries, sharers)
         shape = (outputs, self.model.vocabulary)
         if not outputs:
             return np.empty(shape, np.float32)

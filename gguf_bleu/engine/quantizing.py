@@ -4,6 +4,8 @@ import ctypes as c
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 from gguf_bleu.engine.library import errors, failure, ggml, llama, watching
 
 Weights = NDArray[np.float32]
+Packed = NDArray[np.uint8]
+_pool = cache(ThreadPoolExecutor)
 _NEW_TYPE = re.compile(r"\[ *\d+/ *\d+\] (\S+) .* MiB -> .* MiB \((\w+)\)")
 
 
@@ -56,13 +60,43 @@ def tensor_types(source: Path, file_type: int, has_imatrix: bool) -> dict[str, s
     return {name: kind.upper() for name, kind in _NEW_TYPE.findall("".join(log))}
 
 
-def quantize_matrix(values: Weights, tensor_type: int) -> NDArray[np.uint8]:
-    """Each row's bytes in a type of ggml."""
-    rows, width = values.shape
+class TypeTraits(c.Structure):
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("block_size", c.c_int64),
+        ("interleaved_block_size", c.c_int64),
+        ("block_bytes", c.c_size_t),
+        ("is_quantized", c.c_bool),
+        ("to_float", c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_int64)),
+    )
+
+
+def traits(tensor_type: int) -> TypeTraits:
+    find = ggml("ggml-base", "ggml_get_type_traits", c.c_void_p, c.c_int)
+    return TypeTraits.from_address(find(tensor_type))
+
+
+def quantize_matrix(
+    values: Weights, tensor_type: int, importance: Weights | None = None, threads: int = 1
+) -> Packed:
+    """Each row's bytes in a type of ggml. `importance` has a value for each column."""
+    (height, width), kind = values.shape, traits(tensor_type)
     arguments = c.c_int, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p
     convert = ggml("ggml-base", "ggml_quantize_chunk", c.c_size_t, *arguments)
-    output = np.empty(values.nbytes, np.uint8)
-    importance = np.ones(width, np.float32)  # the smallest types insist on one
-    source, target = values.ctypes.data, output.ctypes.data
-    length = convert(tensor_type, source, target, 0, rows, width, importance.ctypes.data)
-    return output[:length].reshape(rows, -1)
+    packed = np.empty((height, width // kind.block_size * kind.block_bytes), np.uint8)
+    if importance is None:
+        importance = np.ones(width, np.float32)  # the smallest types insist on one
+    addresses = values.ctypes.data, packed.ctypes.data
+
+    def convert_rows(start: int, end: int) -> None:
+        convert(tensor_type, *addresses, start * width, end - start, width, importance.ctypes.data)
+
+    edges = [height * n // threads for n in range(threads + 1)]
+    list(_pool(threads).map(convert_rows, edges, edges[1:]))
+    return packed
+
+
+def dequantize_matrix(packed: Packed, tensor_type: int, width: int) -> Weights:
+    values = np.empty((len(packed), width), np.float32)
+    traits(tensor_type).to_float(packed.ctypes.data, values.ctypes.data, values.size)
+    return values

@@ -27,6 +27,7 @@ from gguf_bleu.engine.work import (
 from gguf_bleu.events import Listener, Stage
 
 if TYPE_CHECKING:
+    from gguf_bleu.engine.calibration.tensors import Metadata
     from gguf_bleu.engine.divergence import LogitSummaries
     from gguf_bleu.engine.lanes import Engine
     from gguf_bleu.engine.quantizing import Weights
@@ -119,6 +120,47 @@ def quantized_types(
     from gguf_bleu.engine import quantizing
 
     return quantizing.tensor_types(source, file_type, has_imatrix)
+
+
+def importance(
+    emit: Listener, shards: Sequence[Path], blocks: Sequence[Block], threads: int, name: str
+) -> tuple[dict[str, "Weights"], dict[str, "Weights"]]:
+    """By tensor, the sums of its squared inputs, and the counts of their tokens."""
+    from gguf_bleu.engine.calibration.importance import collect
+    from gguf_bleu.engine.calibration.tensors import GgufFile
+
+    model = GgufFile(shards)
+    return collect(model, blocks, threads, lambda done: emit(Stage("calibrate", name, done)))
+
+
+def tune(
+    emit: Listener,
+    origin: Sequence[Path],
+    types: Mapping[str, int],
+    metadata: "Metadata",
+    blocks: Sequence[Block],
+    target: Path,
+    threads: int,
+    name: str,
+) -> None:
+    from gguf_bleu.engine.calibration.tuning import Tuning
+
+    tuning = Tuning(origin, types, target.parent, threads)
+    tuning.run(blocks, target, metadata, lambda done: emit(Stage("tune", name, done)))
+
+
+def write_header(
+    emit: Listener,
+    origin: Sequence[Path],
+    types: Mapping[str, int],
+    metadata: "Metadata",
+    target: Path,
+) -> None:
+    """Over the one that `tune` has written. Only numbers in the metadata may differ."""
+    from gguf_bleu.engine.calibration.tensors import GgufFile
+
+    with target.open("rb+") as file:
+        file.write(GgufFile(origin).header_with(types, metadata))
 
 
 def load(emit: Listener, setup: Setup) -> None:

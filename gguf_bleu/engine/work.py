@@ -237,4 +237,5 @@ ProbeKind = Literal["dense", "experts", "encoder"]
 """Models that differ in the kernels that they need."""
 MAX_PARALLEL = 255  # llama.cpp has 256 sequences, and the prefix takes one
 MAX_OUTPUTS = 256  # rows of logits in one pass
+CALIBRATION_LOGITS = 200_000_000  # the most values to keep room for
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # what follows a layer's number

@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Self, TypeVar
@@ -18,15 +19,17 @@ from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.work import BLOCK, CACHE_BITS
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Stage
+from gguf_bleu.experiment import calibration
 from gguf_bleu.experiment.jobs import Job, Profile, Recipe
 from gguf_bleu.paths import as_paths, impersonal
 from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
 from gguf_bleu.text import counted, listed
-from gguf_bleu.weights import selection
+from gguf_bleu.weights import receipts, selection
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
 S = TypeVar("S", bound=ExperimentSettings)
+_FEWEST_TO_CALIBRATE = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +38,11 @@ class PairSetup:
 
     recipes: list[Recipe]
     test_set: TestSet
+    unlimited: TestSet
+    """All that could be scored, whatever `--limit` is."""
     profile: Profile
+    calibration: TestSet | None = None
+    """The sentences that files are calibrated on, if any is."""
     order: Sequence[int] = ()
     """If its sentences are drawn at random, their places in the whole set."""
 
@@ -66,7 +73,7 @@ class Experiment:
         of_pairs = list(map(adjust, _for_each_pair(settings)))
         discarded_by = _identity(of_pairs[0]) if settings.discard else None
         weights = selection.weight_options(settings, discarded_by)
-        inputs = list(filter(None, weights.imatrices))
+        inputs = [imatrix for imatrix in weights.imatrices if isinstance(imatrix, Path)]
         pairs = [_set_up(of_pair, inputs) for of_pair in of_pairs]
         return cls(pairs=pairs, weights=weights, inputs=inputs, command=command)
 
@@ -93,8 +100,26 @@ class Experiment:
     def inputs_with(self, candidates: Sequence[Candidate]) -> list[Path]:
         return [*self.inputs, *(path for candidate in candidates for path in candidate.paths)]
 
+    def holding_out(self, candidates: Sequence[Candidate], limit: int | None = None) -> Self:
+        """Without the sentences that any of them is, or has been, calibrated on."""
+        seen = {
+            mark for c in candidates for path in c.paths for mark in receipts.calibrated_on(path)
+        }
+        pairs = self.pairs
+        if any(candidate.is_calibrated for candidate in candidates):
+            pairs = [replace(p, calibration=calibration.chosen_from(p.unlimited)) for p in pairs]
+            seen.update(_calibration_text(pairs).fingerprints)
+        return (
+            replace(self, pairs=[_without(pair, seen, limit) for pair in pairs]) if seen else self
+        )
+
+    @cached_property
+    def _calibration(self) -> calibration.CalibrationText | None:
+        return _calibration_text(self.pairs) if self.pairs[0].calibration else None
+
     def jobs(self, candidate: Candidate) -> list[list[Job]]:
         """For each recipe, a job in every language pair."""
+        candidate = candidate.with_calibration(self._calibration)
         command = self.command and [self.command[0], impersonal(candidate.given), *self.command[1:]]
         return [
             [
@@ -111,7 +136,11 @@ class Experiment:
             for n in range(len(self.pairs[0].recipes))
         ]
 
-    def with_style(self, style: prompts.Style) -> Self:
+    def with_chat_prompt(self) -> Self:
+        """Unless the user has chosen the prompt."""
+        if self.pairs[0].recipes[0].style.name != "auto":
+            return self
+        style = prompts.Style("chat")
         pairs = [
             replace(pair, recipes=[replace(recipe, style=style) for recipe in pair.recipes])
             for pair in self.pairs
@@ -133,10 +162,32 @@ class Experiment:
         return replace(self, pairs=pairs)
 
 
+def _calibration_text(pairs: Sequence[PairSetup]) -> calibration.CalibrationText:
+    """With the first recipe's prompt, so that all recipes are tried on one file."""
+    return calibration.CalibrationText(
+        [(p.calibration, p.recipes[0]) for p in pairs if p.calibration]
+    )
+
+
+def _without(pair: PairSetup, fingerprints: set[str], limit: int | None) -> PairSetup:
+    whole = pair.unlimited
+    held = {source for source in whole.sources if calibration.fingerprint(source) in fingerprints}
+    if not held:
+        return pair
+    rest = whole.without(held, None)
+    if not rest.sources or (pair.calibration and pair.calibration.count < _FEWEST_TO_CALIBRATE):
+        raise InputError(
+            f"{whole.name} has {counted(whole.count, 'sentence')}, too few to calibrate a file on "
+            "some and to score it on the others.\nGive a larger test set."
+        )
+    scored = replace(whole.without(held, limit), notes=rest.notes) if limit else rest
+    return replace(pair, test_set=scored, unlimited=rest, profile=Profile.of(rest))
+
+
 def _divide(
     options: DataOptions, examples: DataOptions | None, shots: int, limit: int | None
-) -> tuple[prompts.Examples, TestSet, Profile]:
-    """The examples, the sentences that every job scores, and the profile of all that it could."""
+) -> tuple[prompts.Examples, TestSet, TestSet]:
+    """The examples, the sentences that every job scores, and all that it could."""
     whole = loading.load(options)
     if examples:
         pool = loading.load_pairs(replace(examples, pair=whole.pair), "as --examples")
@@ -164,7 +215,7 @@ def _divide(
         different = counted(len(set(pool.sources)), "different pair")
         raise InputError(f"{pool.name} has {different}, too few for {shots} examples{advice}")
     scored = whole.part(held_out, limit, pool.sources[:shots]) if limit else unlimited
-    return shown, scored, Profile.of(unlimited)
+    return shown, scored, unlimited
 
 
 def _name_of(options: DataOptions) -> str:
@@ -240,7 +291,7 @@ def _set_up(settings: ExperimentSettings, inputs: list[Path]) -> PairSetup:
     outputs.check(as_paths(settings.also_writes), inputs)
 
     settings.on_event(Stage("data", _name_of(data)))
-    examples, test_set, profile = _divide(data, example_data, max(shots), settings.limit)
+    examples, test_set, unlimited = _divide(data, example_data, max(shots), settings.limit)
     recipes = [
         Recipe(
             style=style,
@@ -258,4 +309,6 @@ def _set_up(settings: ExperimentSettings, inputs: list[Path]) -> PairSetup:
         )
         for lora, cache, style, count, preset in product(loras, caches, styles, shots, samplers)
     ]
-    return PairSetup(recipes=recipes, test_set=test_set, profile=profile)
+    return PairSetup(
+        recipes=recipes, test_set=test_set, unlimited=unlimited, profile=Profile.of(unlimited)
+    )

@@ -219,7 +219,7 @@ def _with_needed_examples(
     """Only the model's file tells whether `auto` means the few-shot prompt."""
     if not any(pair.lacks_examples for pair in experiment.pairs):
         return experiment
-    jobs = [row[0] for row in experiment.jobs(baseline)]
+    jobs = [row[0] for row in experiment.jobs(baseline.uncalibrated)]
     describe = session.source_of(jobs[0]).known if dry_run else session.describe
     prompts = {found.info.prompt for job in jobs if (found := describe(job))}
     is_needed = "few-shot" in prompts
@@ -246,6 +246,7 @@ def _run(settings: EvalSettings) -> Result:
     unlike = experiment.differences(candidates)
     has_candidates = len(candidates) * len(experiment.pairs[0].recipes) > 1
     experiment = without_references.settled(experiment, settings, unlike, has_candidates)
+    experiment = experiment.holding_out(candidates, settings.limit)
     test_sets, scorings = experiment.test_sets, _scorings(settings, experiment)
     inputs = experiment.inputs_with(candidates)
     grid = _grid(experiment, candidates, settings.only_fitting)
@@ -258,6 +259,10 @@ def _run(settings: EvalSettings) -> Result:
     with Session(settings, fresh_key) as session:
         with suppress(InputError):  # a baseline that cannot run fails as its own job
             experiment = _with_needed_examples(experiment, candidates[0], session, settings.dry_run)
+        if not settings.dry_run:
+            in_order = sorted(candidates, key=lambda candidate: candidate.is_calibrated)
+            translators = [candidate.uncalibrated for candidate in in_order]
+            experiment = without_references.with_calibration(experiment, translators, session)
         grid = _grid(experiment, candidates, settings.only_fitting)
         evaluation = _Evaluation(grid, session, scorings, settings.likelihood)
         evaluation.check()

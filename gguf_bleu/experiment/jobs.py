@@ -9,15 +9,17 @@ from typing import Any, Self
 from msgspec import structs
 
 from gguf_bleu import prompts, storage
-from gguf_bleu.data.languages import names_of_countries
+from gguf_bleu.data.languages import Pair, names_of_countries
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine import presets
 from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.sampling import Sampling
 from gguf_bleu.engine.work import BLOCK, Plan
 from gguf_bleu.runs.schema import RunInfo, Spec
+from gguf_bleu.weights import levels
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
+from gguf_bleu.weights.model import ModelFile
 
 _OPENING = 500
 _LONGEST = 8
@@ -38,6 +40,19 @@ class Recipe:
     lora: Adapter | None
     placement: PlacementOptions
     force: bool = False
+
+    def layout(
+        self, pair: Pair, prompt_format: prompts.PromptFormat, style: prompts.Style
+    ) -> prompts.Layout:
+        """Here and below, `style` is the recipe's, with `auto` settled for the model."""
+        examples = self.examples if style.takes_examples else []
+        return prompts.layout(style, pair, examples, prompt_format)
+
+
+def prompt_format(model: ModelFile) -> prompts.PromptFormat:
+    return prompts.PromptFormat(
+        model.shape.encoder, model.chat_template, model.bos, model.eos, model.language_tags
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +108,8 @@ class Job:
     @property
     def info(self) -> RunInfo:
         """As far as it is known without the model's file."""
-        recipe, imatrix = self.recipe, self.candidate.quantization.imatrix
+        recipe, quantization = self.recipe, self.candidate.quantization
+        text = quantization.calibration if levels.is_tuned(quantization.level) else None
         return RunInfo(
             model=self.candidate.name,
             quant=self.candidate.level or "",
@@ -101,7 +117,8 @@ class Job:
             prompt=recipe.style.name,
             shots=len(recipe.examples),
             preset=presets.name(recipe.preset, recipe.sampling),
-            imatrix=imatrix.name if imatrix else None,
+            imatrix=quantization.imatrix_name,
+            tuned_for=text.languages if text else None,
             kv_cache=recipe.placement.kv_cache,
             publisher=self.candidate.publisher,
             repository=self.candidate.repository,
@@ -109,13 +126,11 @@ class Job:
         )
 
     def info_with(self, style: prompts.Style) -> RunInfo:
-        """Here and below, `style` is the recipe's, with `auto` settled for the model."""
         shots = len(self.recipe.examples) if style.takes_examples else 0
         return structs.replace(self.info, prompt=Path(style.name).name, shots=shots)
 
     def layout(self, prompt_format: prompts.PromptFormat, style: prompts.Style) -> prompts.Layout:
-        examples = self.recipe.examples if style.takes_examples else []
-        return prompts.layout(style, self.test_set.languages, examples, prompt_format)
+        return self.recipe.layout(self.test_set.languages, prompt_format, style)
 
     def chat_answers(self, style: prompts.Style) -> prompts.ChatAnswers | None:
         """None where the first line is the translation."""

@@ -50,13 +50,15 @@ class _Renewals:
 class _Progress:
     """Turns a back end's updates into events, with the score so far."""
 
-    def __init__(self, run: Run, bleu: SacreMetric, emit: Listener) -> None:
+    def __init__(self, run: Run, bleu: SacreMetric | None, emit: Listener) -> None:
         self._run, self._bleu, self._emit = run, bleu, emit
         self._sums: Array | None = None
         self._add(run.rows.values())
 
     def _add(self, rows: Iterable[Translation]) -> None:
-        for row in () if self._run.test_set.lacks_references else rows:
+        if not self._bleu or self._run.test_set.lacks_references:
+            return
+        for row in rows:
             references = [column[row.n] for column in self._run.test_set.references]
             statistics = np.array([self._bleu.sentence(row.translation, references)])
             self._sums = statistics if self._sums is None else self._sums + statistics
@@ -71,7 +73,7 @@ class _Progress:
             total=update.total,
             fraction=progress.fraction,
             tokens_per_second=progress.speed,
-            bleu=None if self._sums is None else self._bleu.score(self._sums),
+            bleu=self._bleu.score(self._sums) if self._bleu and self._sums is not None else None,
             latest=tuple(row.translation for row in rows),
             prompts_read=progress.prompts_read,
             expected_seconds=update.expected_seconds,
@@ -119,7 +121,7 @@ class Session:
     def run(
         self,
         job: Job,
-        bleu: SacreMetric,
+        bleu: SacreMetric | None,
         count: int | None = None,
         before_work: Callable[[Run], None] = lambda run: None,
     ) -> Run:
@@ -237,7 +239,7 @@ class Session:
         backend: Backend,
         recording: Journal,
         count: int,
-        bleu: SacreMetric,
+        bleu: SacreMetric | None,
         before_work: Callable[[Run], None],
     ) -> None:
         run = recording.run

@@ -1,19 +1,23 @@
 """What a command does about text that has no references, or too few."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from gguf_bleu.data import known, loading
 from gguf_bleu.data.loading import DataOptions
 from gguf_bleu.data.testset import TestSet
-from gguf_bleu.errors import Error
-from gguf_bleu.events import Listener, Note, Stage
+from gguf_bleu.errors import Error, TooLargeError
+from gguf_bleu.events import Cell, Listener, Note, Stage
 from gguf_bleu.experiment.design import Experiment, PairSetup
-from gguf_bleu.experiment.jobs import Profile
+from gguf_bleu.experiment.jobs import Job, Profile
+from gguf_bleu.experiment.session import Session
 from gguf_bleu.results import caveats
 from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.settings import EvalSettings, ExperimentSettings
 from gguf_bleu.text import counted
+from gguf_bleu.weights.candidates import Candidate
 
 _LEAST_GROWTH = 2  # for less, real references are not worth giving up
 
@@ -40,7 +44,7 @@ def _with_all_text(pair: PairSetup, limit: int | None) -> PairSetup:
         ),
     )
     scored = whole.head(min(limit or whole.count, whole.count))
-    return replace(pair, test_set=scored, profile=Profile.of(whole))
+    return replace(pair, test_set=scored, unlimited=whole, profile=Profile.of(whole))
 
 
 def settled(
@@ -66,6 +70,41 @@ def settled(
             pair = _with_all_text(pair, settings.limit if is_eval else None)
         pairs.append(pair)
     return replace(experiment, pairs=pairs)
+
+
+def _translated_for_calibration(
+    experiment: Experiment, translator: Candidate, session: Session
+) -> Experiment:
+    pairs = list(experiment.pairs)
+
+    def translate(n: int, job: Job, text: TestSet) -> None:
+        session.emit(Cell(0, 0, "calibration text"))
+        run = session.run(replace(job, test_set=text, command=None), bleu=None)
+        translations = [run.rows[row].translation for row in range(text.count)]
+        text = replace(text, references=[translations], kind="machine")
+        pairs[n] = replace(pairs[n], calibration=text)
+
+    texts = enumerate(zip(experiment.jobs(translator)[0], pairs, strict=True))
+    session.executor.run_all(
+        [
+            ("calibration text", partial(translate, n, job, pair.calibration))
+            for n, (job, pair) in texts
+            if pair.calibration and pair.calibration.lacks_references
+        ]
+    )
+    return replace(experiment, pairs=pairs)
+
+
+def with_calibration(
+    experiment: Experiment, translators: Sequence[Candidate], session: Session
+) -> Experiment:
+    """Calibration text without references is translated by the first of those that fits."""
+    if not any(pair.calibration and pair.calibration.lacks_references for pair in experiment.pairs):
+        return experiment
+    for translator in translators[:-1]:
+        with suppress(TooLargeError):
+            return _translated_for_calibration(experiment, translator, session)
+    return _translated_for_calibration(experiment, translators[-1], session)
 
 
 def _with_default_examples(pair: PairSetup, emit: Listener) -> PairSetup:

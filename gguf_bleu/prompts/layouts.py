@@ -59,6 +59,11 @@ class Style:
         return Style("madlad" if prompt_format.language_tags else "t5")
 
     @property
+    def content(self) -> str:
+        """The same for a template, wherever its file is."""
+        return self.template or self.name
+
+    @property
     def takes_examples(self) -> bool:
         return self.name not in ("t5", "madlad")
 

@@ -1,5 +1,6 @@
 """A verdict in words."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gguf_bleu.report import across_models
@@ -28,6 +29,7 @@ from gguf_bleu.text import listed, size_up
 
 _FEASIBLE_SENTENCES = 20_000
 _TOLERABLE_MARGINS = 3  # a wider bound is not offered as a margin
+_TUNABLE_MARGINS = 3  # tuning seldom removes more than two thirds of a loss
 
 
 def _about(candidate: RankedRun, ranking: Ranking) -> str:
@@ -117,6 +119,14 @@ def _without_evidence(search: SearchState) -> list[str]:
     return [f"{STOPS[str(search.stopped_by)]} before any level was tested.{usual}", GO_ON]
 
 
+def _on_tuning(candidates: Iterable[RankedRun], search: SearchState) -> list[str]:
+    """For the first of them that could be tuned."""
+    labels = (other.run.label for other in candidates if other.run.label in search.tunable)
+    if search.stopped_by or not (label := next(labels, None)):
+        return []
+    return [f"A {label} that is tuned to this text may lose less. To try that, add --tune."]
+
+
 def _of_search(ranking: Ranking, search: SearchState, procedure: Procedure) -> list[str]:
     if not ranking.candidates and search.stopped_by:
         return _without_evidence(search)
@@ -126,6 +136,9 @@ def _of_search(ranking: Ranking, search: SearchState, procedure: Procedure) -> l
         lines.append(f"{likely.run.label} is the likely answer, but not shown to be: it {change}.")
     others = [candidate for candidate in ranking.open if candidate is not likely]
     lines += [_about(other, ranking) for other in others[: 1 if likely else 2]]  # the table has all
+    reach = _TUNABLE_MARGINS * ranking.margin
+    near = (c for c in ranking.open if c.finding.is_clearly_worse and c.finding.loss < reach)
+    lines += _on_tuning(near, search)
     if search.stopped_by or not likely:
         return lines + unfinished(search)
     if procedure.can_raise_limit:
@@ -150,13 +163,20 @@ def _of_fit(ranking: Ranking, search: SearchState, memory: MemoryBudget) -> list
     change = f"Against {baseline} it {change_in_words(best.finding, ranking)} (95% sure)."
     if best.finding.breaks:
         refusal = f"No recommendation: {label} is {fitting}, but it {breaking(best)}."
-        return [refusal, change, "Consider more memory, or a smaller model.", *unfinished(search)]
+        advice = ["Consider more memory, or a smaller model.", *_on_tuning([best], search)]
+        return [refusal, change, *advice, *unfinished(search)]
     judgement = {
         "within": f"That is within {allowed}.",
         "beyond": f"That is more than {allowed}: consider more memory, or a smaller model.",
         "undecided": f"That may be more than {allowed}.",
     }[best.finding.outcome]
-    return [f"Use {label}: {fitting}.", change, judgement, *unfinished(search)]
+    lines = [f"Use {label}: {fitting}.", change, judgement]
+    lines += [
+        f"{other.run.label} is not shown to be better: it {change_in_words(other.finding, ranking)}."
+        for other in ranking.candidates
+        if other.run.tuned_for and not best.run.tuned_for
+    ]
+    return [*lines, *_on_tuning([] if best.passes else [best], search), *unfinished(search)]
 
 
 def _of_unsound(unsound: UnsoundBaseline, result: Result) -> list[str]:

@@ -147,6 +147,7 @@ def _model(run: Scored) -> str:
         run.server and f"on the server {run.server}",
         None if run.kv_cache in (None, USUAL_CACHE) else f"with a {run.kv_cache} cache",
         run.imatrix and f"made with the importance matrix {run.imatrix}",
+        run.tuned_for and f"tuned for translating {run.tuned_for}",
     ]
     name = f"{run.model} with {run.lora}" if run.lora else run.model
     return ", ".join(filter(None, [name, *history]))

@@ -204,6 +204,12 @@ def on_runs(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
                     f"The vocabulary of {run.info.model} cannot spell {share:.0%} of the letters "
                     f"in the {side}. {effect}: choose a model for this language."
                 )
+        info = run.info
+        if info.general_kl is not None and info.stock_general_kl is not None:
+            yield (
+                f"On general text, {label} has a KL divergence of {info.general_kl:.3g}, against "
+                f"{info.stock_general_kl:.3g} without tuning. Lower is better."
+            )
         for placement in (placement for placement in run.placements if placement.after):
             yield (
                 f"{label} changed its plan after {placement.after:,} sentences "

@@ -95,6 +95,11 @@ class Scored:
     published: Published | None = None
     imatrix: str | None = None
     requantized_from: str | None = None
+    tuned_for: str | None = None
+    """The language pairs of a tuned file."""
+    general_kl: float | None = None
+    stock_general_kl: float | None = None
+    """These two are a tuned file's KL divergence on general text, and its stock level's."""
     unwrapped: int | None = None
     """After a chat prompt: how many translations were taken out of other text."""
     chat_tokens_per_second: float | None = None

@@ -1,6 +1,6 @@
 """From the evidence in one language pair or in several to a verdict. `report.verdict` words it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gguf_bleu.data.testset import TestSet
@@ -11,6 +11,8 @@ from gguf_bleu.results.scoring import Scoring
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import CandidateEvidence, Finding, Findings, judge
 from gguf_bleu.text import listed, size
+
+_TUNED_SIZE = 0.99
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class SearchState:
     start: str = ""
     """The label of the level that it tries first, if it has one model."""
     across_models: AcrossModels | None = None
+    tunable: Collection[str] = ()
+    """The labels of the levels that `--tune` could have tuned, if it was not given."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,11 @@ class RankedRun:
     """It is a file with the baseline's translations. Another model is no copy, whatever it writes."""
 
     @property
+    def relative_size(self) -> float:
+        """A tuned level has its stock level's size to within 1%, and is preferred to it."""
+        return (1 - (self.saving or 0)) * (_TUNED_SIZE if self.run.tuned_for else 1)
+
+    @property
     def passes(self) -> bool:
         return self.is_copy or self.finding.outcome == "within"
 
@@ -104,7 +113,7 @@ class Ranking:
     def smaller(self) -> list[RankedRun]:
         """From the largest down."""
         saving = (candidate for candidate in self.candidates if candidate.saving)
-        return sorted(saving, key=lambda candidate: candidate.saving or 0)
+        return sorted(saving, key=lambda candidate: -candidate.relative_size)
 
     @property
     def best(self) -> RankedRun | None:
@@ -119,8 +128,8 @@ class Ranking:
     @property
     def open(self) -> list[RankedRun]:
         """Those that would be a better answer than the best, had they been shown to be good."""
-        saved = (self.best and self.best.saving) or 0
-        return [candidate for candidate in self.smaller if (candidate.saving or 0) > saved]
+        reached = self.best.relative_size if self.best else 1
+        return [candidate for candidate in self.smaller if candidate.relative_size < reached]
 
     @property
     def likely(self) -> RankedRun | None:
@@ -142,7 +151,9 @@ class Ranking:
         every = self.candidates
         shown = [other for other in every if other.finding.outcome == "within"]
         better = [other for other in every if other.finding.at_most < every[0].finding.at_least]
-        return next(iter([*shown, *better, *every]), None)
+        # Where a stock level and a tuned one are both good enough, the lower loss decides.
+        tuned = [c for c in shown if c.run.tuned_for and c.finding.loss < shown[0].finding.loss]
+        return next(iter([*tuned, *shown, *better, *every]), None)
 
 
 @dataclass(frozen=True)
@@ -177,6 +188,7 @@ def _candidates(pairs: Sequence[ScoredPair], procedure: Procedure) -> list[Candi
             evidence=[replace(pair.evidence[n], pair=name) for pair, name in named],
             share=procedure.shares[n] if procedure.shares else 1 / len(others),
             schedule=procedure.schedule,
+            is_tuned=bool(run.tuned_for),
         )
         for n, run in enumerate(others)
     ]

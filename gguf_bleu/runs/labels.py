@@ -6,10 +6,14 @@ from gguf_bleu.data.testset import TestSet
 from gguf_bleu.runs.schema import RunInfo
 
 
+def level_label(level: str, tuned_for: str | None) -> str:
+    return f"{level} for {tuned_for}" if tuned_for else level
+
+
 def _aspects(info: RunInfo) -> dict[str, str]:
     return {
         "model": info.model,
-        "level": "(server)" if info.server else info.quant,
+        "level": "(server)" if info.server else level_label(info.quant, info.tuned_for),
         "adapter": info.lora or "base",
         "cache": f"KV {info.kv_cache}",
         "shots": f"{info.shots}-shot",

@@ -42,6 +42,11 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     preset: str
     imatrix: str | None = None
     requantized_from: str | None = None
+    tuned_for: str | None = None
+    """The language pairs of a tuned file."""
+    general_kl: float | None = None
+    stock_general_kl: float | None = None
+    """These two are a tuned file's KL divergence on general text, and its stock level's."""
     kv_cache: str = USUAL_CACHE
     publisher: str | None = None
     repository: str | None = None

@@ -45,6 +45,7 @@ class CandidateEvidence:
     """Its own part of the risk, which is fixed before any translation is seen."""
     schedule: Schedule | None = None
     """None if all its sentences are seen at once."""
+    is_tuned: bool = False
 
     @property
     def sentences(self) -> int:
@@ -133,14 +134,15 @@ def worst(findings: Sequence[Finding], margin: float) -> Finding:
 def judge(candidates: Sequence[CandidateEvidence], margin: float) -> list[Findings]:
     """A candidate that is shown to be within the margin hands its risk on to the next smaller.
 
-    That holds whether or not size orders quality, and is strongest where it does.
+    That holds whether or not size orders quality, and is strongest where it does. Tuned levels
+    have the sizes of stock ones, so each kind hands its risk on to its own.
     """
     judged: dict[int, Findings] = {}
-    handed_on = 0.0
+    handed_on = {False: 0.0, True: 0.0}
     for n in sorted(range(len(candidates)), key=lambda n: -(candidates[n].size or 0)):
         candidate = candidates[n]
-        risk = handed_on + RISK * candidate.share
+        risk = handed_on[candidate.is_tuned] + RISK * candidate.share
         findings = [_finding(candidate, evidence, margin, risk) for evidence in candidate.evidence]
         judged[n] = Findings(findings, worst(findings, margin), risk)
-        handed_on = risk if judged[n].worst.outcome == "within" else 0.0
+        handed_on[candidate.is_tuned] = risk if judged[n].worst.outcome == "within" else 0.0
     return [judged[n] for n in range(len(candidates))]

@@ -4,7 +4,7 @@ Each command imports this for its options, so it imports nothing heavy.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Literal
 
 from gguf_bleu import events
@@ -26,6 +26,22 @@ Texts = Paths | Iterable[Iterable[str]] | Mapping[str, Iterable[str]]
 """A file or a list of sentences, or several of them."""
 
 
+_EXAMPLES = Option(
+    "name or path",
+    "Take the examples from this set, or from a source and a reference file.",
+    many="repeated",
+    group=Group.PROMPT,
+)
+_PICK_PROMPT = Option(
+    str,
+    "The prompt: few-shot, chat, alma, t5, madlad or a template file. auto takes chat for a "
+    "chat model.",
+    "STYLE",
+    group=Group.PROMPT,
+)
+_PICK_SHOTS = Option(int, "The number of examples in the prompt.", "N", _SHOTS, group=Group.PROMPT)
+
+
 def layers(text: str) -> int | str:
     if text.lower() not in ("auto", "all") and not text.isdecimal():
         raise ValueError("give auto, all or a number from 0 up.")
@@ -43,15 +59,16 @@ class FolderSettings(Settings):
 class ModelSettings(FolderSettings):
     quants: str | Sequence[str] | None = Option(
         str,
-        "The quantization levels to download or make, such as F16,Q8_0,Q4_K_M, or all.",
+        "The quantization levels to download or make, such as F16,Q4_K_M,tuned-Q3_K_M, or all.",
         "LEVELS",
         many="grid",
         group=Group.COMMON,
     ).field()
     imatrix: PathLike | Sequence[PathLike | None] | None = Option(
         str,
-        "Importance matrices for the levels that are made here: files, or none.",
-        "FILE,...",
+        "Importance matrices for the levels that are made here: files, none, or auto to make one "
+        "from the test set.",
+        "auto|FILE,...",
         many="grid",
         group=Group.MODELS,
     ).field()
@@ -118,6 +135,17 @@ class DataSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class _PairsSettings(DataSettings):
+    pair: str | Sequence[str] | None = Option(  # type: ignore[assignment]
+        str,
+        "The languages, such as en-de or en:pt-BR, or several pairs.",
+        "SRC-TGT,...",
+        many="grid",
+        group=Group.COMMON,
+    ).field()
+
+
+@dataclass(frozen=True, kw_only=True)
 class SamplerSettings(Settings):
     """Each overrides the preset's field of its name."""
 
@@ -175,12 +203,7 @@ class RecipeSettings(SamplerSettings):
         many="grid",
         group=Group.PROMPT,
     ).field(ARTICLE_SHOTS)
-    examples: Texts = Option(
-        "name or path",
-        "Take the examples from this set, or from a source and a reference file.",
-        many="repeated",
-        group=Group.PROMPT,
-    ).field(())
+    examples: Texts = _EXAMPLES.field(())
     max_tokens: int | None = Option(
         int,
         "The most tokens to generate per sentence. Default: 100 for mlqe, else by source length.",
@@ -255,14 +278,7 @@ class ScoringSettings(Settings):
 
 # Options are listed from the last base class to the first.
 @dataclass(frozen=True, kw_only=True)
-class ExperimentSettings(ScoringSettings, RecipeSettings, DataSettings, ModelSettings):
-    pair: str | Sequence[str] | None = Option(  # type: ignore[assignment]
-        str,
-        "The languages, such as en-de or en:pt-BR, or several pairs.",
-        "SRC-TGT,...",
-        many="grid",
-        group=Group.COMMON,
-    ).field()
+class ExperimentSettings(ScoringSettings, RecipeSettings, _PairsSettings, ModelSettings):
     output: PathLike | None = Option(
         "file",
         "Write the translations: .txt, .jsonl, .csv or .tsv.",
@@ -311,16 +327,8 @@ class PickSettings(ExperimentSettings):
     preset: str = Option(
         str, "The sampler's settings: greedy or llama-precise.", "NAME", group=Group.PROMPT
     ).field("greedy")
-    prompt: PathLike = Option(
-        str,
-        "The prompt: few-shot, chat, alma, t5, madlad or a template file. auto takes chat for a "
-        "chat model.",
-        "STYLE",
-        group=Group.PROMPT,
-    ).field("auto")
-    shots: int = Option(
-        int, "The number of examples in the prompt.", "N", _SHOTS, group=Group.PROMPT
-    ).field(PICK_SHOTS)
+    prompt: PathLike = _PICK_PROMPT.field("auto")
+    shots: int = _PICK_SHOTS.field(PICK_SHOTS)
     lora: PathLike | None = Option(
         str,
         "A LoRA adapter for every level: a GGUF file or a PEFT folder.",
@@ -328,8 +336,14 @@ class PickSettings(ExperimentSettings):
         group=Group.MODELS,
     ).field()
     imatrix: PathLike | None = Option(
-        "file", "An importance matrix for the levels made here.", group=Group.MODELS
+        str,
+        "An importance matrix for the levels made here, or auto to make one from the test set.",
+        "auto|FILE",
+        group=Group.MODELS,
     ).field()
+    tune: bool = Option(
+        bool, "Also make files that are tuned to this text, and test them.", group=Group.COMMON
+    ).field(False)
     kv_cache: str = Option(
         str, "The KV cache type for every level.", "TYPE", group=Group.MODELS
     ).field("f16")
@@ -357,7 +371,7 @@ class PickSettings(ExperimentSettings):
     ).field(USUAL_CONTEXT)
     time: str | float = Option(
         str,
-        "Stop after this long, for example 20m. Downloads do not count.",
+        "Stop after this long, for example 20m. Downloads and tuning do not count.",
         "90s|30m|2h",
         group=Group.COMMON,
     ).field("30m")
@@ -415,7 +429,13 @@ class UseSettings(FolderSettings):
 
 
 @dataclass(frozen=True)
-class PullSettings(ModelSettings):
+class PullSettings(_PairsSettings, ModelSettings):
+    """The test set and the prompt are for calibration alone."""
+
     models: Paths
     _: KW_ONLY
+    limit: None = field(default=None, init=False)  # nothing is scored
+    prompt: PathLike = _PICK_PROMPT.field("auto")
+    shots: int = _PICK_SHOTS.field(PICK_SHOTS)
+    examples: Texts = _EXAMPLES.field(())
     fresh: bool = Option(bool, "Check downloaded files for updates on the Hub.").field(False)

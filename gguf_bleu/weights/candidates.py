@@ -3,19 +3,23 @@
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Final, Literal, Protocol, Self
 
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.weights import levels, model
+from gguf_bleu.weights.calibration import Calibration
 from gguf_bleu.weights.hub import File, Repo
 
 BYTE_SPLIT = re.compile(r"(?<=\.gguf)(-split-[a-z]|\.part\d+of\d+)$", re.I)
+AUTO: Final = "auto"
+Imatrix = Path | Literal["auto"] | None
+"""A file, one that is made from the calibration text, or none."""
 
 
 @dataclass(frozen=True)
 class WeightOptions:
     models: Path
-    imatrices: tuple[Path | None, ...] = (None,)
+    imatrices: tuple[Imatrix, ...] = (None,)
     """A level that is made here is made with each of them. None stands for no matrix."""
     requantize: bool = False
     discarded_by: str | None = None
@@ -36,7 +40,17 @@ class Quantization:
     """None for a file whose name does not tell."""
     made_from: str | None = None
     """The level of the files that it is quantized from. None if it is published or converted."""
-    imatrix: Path | None = None
+    imatrix: Imatrix = None
+    calibration: Calibration | None = field(default=None, compare=False)
+    """Only a job's candidate has it, since it follows from the test set and the prompt."""
+
+    @property
+    def imatrix_file(self) -> Path | None:
+        return self.imatrix if isinstance(self.imatrix, Path) else None
+
+    @property
+    def imatrix_name(self) -> str | None:
+        return self.imatrix.name if isinstance(self.imatrix, Path) else self.imatrix
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,29 @@ class Candidate:
         return self.checkpoint or self.made_from is not None
 
     @property
+    def is_calibrated(self) -> bool:
+        """It is made here, with the help of some text."""
+        uses_text = levels.is_tuned(self.level) or self.quantization.imatrix == AUTO
+        return bool(self.made_from) and uses_text
+
+    @property
+    def calibration(self) -> Calibration:
+        assert self.quantization.calibration
+        return self.quantization.calibration
+
+    @property
+    def uncalibrated(self) -> Self:
+        """Itself or, if it needs calibration text, the one that it is made from."""
+        origin = replace(self, quantization=Quantization(self.made_from))
+        return origin if self.is_calibrated else self
+
+    @property
+    def untuned(self) -> Self:
+        level = levels.stock(str(self.level))
+        imatrix: Imatrix = AUTO if levels.needs_imatrix(level) else None
+        return replace(self, quantization=replace(self.quantization, level=level, imatrix=imatrix))
+
+    @property
     def converted_level(self) -> str | None:
         """The one that its checkpoint is converted to."""
         return (self.made_from or self.level) if self.checkpoint else None
@@ -114,25 +151,43 @@ class Candidate:
         """This model at another level, made locally with the first of the importance matrices."""
         if level is None or level == self.level:
             return self
-        imatrix = next(filter(None, options.imatrices), None)
-        levels.check_makeable(level, imatrix is not None)
-        if self.level not in levels.UNQUANTIZED and not options.requantize:
+        levels.check_makeable(level)
+        if not (levels.can_make(level, self.level) or options.requantize):
+            if levels.is_tuned(level):
+                raise nothing_to_tune(self.name)
             raise InputError(
                 f"{self.label} is already quantized, so {level} made from it would be worse than "
                 "a real one.\nGive the F16 file or the checkpoint, or add --requantize."
             )
-        imatrix = None if level in levels.IGNORE_IMATRIX else imatrix
+        imatrix = next(filter(None, options.imatrices), None)
+        if level in levels.IGNORE_IMATRIX or levels.is_tuned(level):
+            imatrix = None
+        elif levels.needs_imatrix(level):
+            imatrix = imatrix or AUTO
         quantization = Quantization(level, self.level, imatrix)
         return replace(self, quantization=quantization, estimated_bits=None)
 
-    def with_imatrix(self, imatrix: Path | None) -> Self:
+    def with_calibration(self, calibration: Calibration | None) -> Self:
+        if not self.is_calibrated:
+            return self
+        return replace(self, quantization=replace(self.quantization, calibration=calibration))
+
+    def with_imatrix(self, imatrix: Imatrix) -> Self:
         return replace(self, quantization=replace(self.quantization, imatrix=imatrix))
 
     def with_each_imatrix(self, options: WeightOptions) -> list[Self]:
         if not self.quantization.imatrix:
             return [self]
         needs_one = levels.needs_imatrix(str(self.level))
-        return [self.with_imatrix(path) for path in options.imatrices if path or not needs_one]
+        usable = [imatrix for imatrix in options.imatrices if imatrix or not needs_one]
+        return list(map(self.with_imatrix, usable)) or [self]
+
+
+def nothing_to_tune(name: str) -> InputError:
+    return InputError(
+        f"{name} has no file that is precise enough to tune a level from.\n"
+        f"Give its checkpoint, or its F16, BF16 or {levels.TUNABLE} file."
+    )
 
 
 def unless_here(file: File) -> File:

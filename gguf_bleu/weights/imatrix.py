@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gguf_bleu import storage
+from gguf_bleu.engine import tasks
+from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.machine import Machine
 from gguf_bleu.errors import InputError
+from gguf_bleu.events import Listener, Note, Stage
+from gguf_bleu.weights import calibration, receipts
+from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.model import ModelFile
 
 Matrix = dict[str, NDArray[np.float32]]
 
@@ -43,5 +51,43 @@ def read(path: Path) -> Matrix:
     except (ValueError, LookupError, struct.error):
         matrix = {}
     if not matrix:
-        raise InputError(f"{path.name} is no importance matrix.\nMake one with llama-imatrix.")
+        raise InputError(f"{path.name} is no importance matrix.\nUse --imatrix auto.")
     return matrix
+
+
+def write(path: Path, sums: Matrix, counts: Matrix, dataset: str, tokens: int) -> None:
+    from gguf import GGUFWriter
+
+    writer = GGUFWriter(path, arch="")
+    writer.kv_data[0].clear()  # it is no model, and has no architecture
+    writer.add_type("imatrix")
+    writer.add_array("imatrix.datasets", [dataset])
+    writer.add_uint32("imatrix.chunk_count", 1)
+    writer.add_uint32("imatrix.chunk_size", tokens)
+    for name in sorted(sums):
+        writer.add_tensor(f"{name}.in_sum2", sums[name])
+        writer.add_tensor(f"{name}.counts", counts[name])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def make(
+    path: Path, origin: ModelFile, candidate: Candidate, emit: Listener, verbose: bool
+) -> None:
+    """From the candidate's calibration text, unless it has been made already."""
+    with storage.locked(path, emit):
+        if path.exists():
+            return
+        emit(Stage("calibrate", candidate.name))
+        with Worker(emit, verbose) as worker:
+            blocks = calibration.tokenized(candidate.calibration, origin, worker)
+            calibration.require_memory(origin, blocks)
+            threads = Machine.measure(()).cores
+            found = worker.call(tasks.importance, origin.files, blocks, threads, candidate.name)
+        with storage.draft_of(path) as draft:
+            dataset = f"translations, {candidate.calibration.languages}"
+            write(draft, *found, dataset, calibration.token_count(blocks))
+            receipts.install(draft, path, origins=[candidate.name])
+    emit(Note(f"The importance matrix is saved as {path}"))

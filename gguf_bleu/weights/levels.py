@@ -16,22 +16,40 @@ BITS = {
 UNQUANTIZED = ("F16", "BF16", "F32")
 IGNORE_IMATRIX = (*UNQUANTIZED, "Q8_0")
 USUAL = "Q4_K_M"
+TUNABLE = "Q8_0"
+"""The only quantized level that others are tuned from."""
 _NEED_IMATRIX = ("IQ1", "IQ2", "IQ3_XXS", "IQ3_XS", "Q2_K_S")
 ALL = "all"
+_TUNED = "tuned-"
 # Publishers have names of their own too, such as UD-Q4_K_XL. A listing finds those of other shapes.
 _TYPE = r"[ITP]?Q\d(?:_(?:\d|[A-Z]{1,3}\d?))+|BF16|FP?16|FP?32|(?:[A-Z]{2})?FP[3468](?:_MOE)?"
-_IN_NAME = re.compile(rf"(?:^|[._-])((?:(?:UD|i\d)[.-])?(?:{_TYPE}))(?=$|[.-])", re.I)
+_IN_NAME = re.compile(
+    rf"(?:^|[._-])((?:(?:UD|i\d)[.-]|(?<=\.){_TUNED})?(?:{_TYPE}))(?=$|[.-])", re.I
+)
 _HAS_TYPE = re.compile(rf"(?:^|[._-])({_TYPE})(?=$|[.-])", re.I)
 
 
 def canonical(level: str) -> str:
-    """In capitals, but for the i of i1. A name with no known type in it stays as it is."""
+    """In capitals, but for `tuned` and the i of i1. A name with no known type in it stays as it is."""
     if not re.fullmatch(r"\w[\w.+-]{0,60}", level := level.strip()):
         raise unknown(level)
     if not _HAS_TYPE.search(level):
         return ALL if level.lower() == ALL else level
     capitals = re.sub(r"\bFP(?=16|32)", "F", level.upper())
-    return re.sub(r"^I(\d)[.-]", r"i\1-", capitals)
+    return re.sub(r"^I(\d)[.-]", r"i\1-", re.sub(r"^TUNED[._-]", _TUNED, capitals))
+
+
+def tuned(level: str) -> str:
+    return _TUNED + stock(level)
+
+
+def is_tuned(level: str | None) -> bool:
+    return str(level).startswith(_TUNED)
+
+
+def stock(level: str) -> str:
+    """The Q3_K_M of tuned-Q3_K_M."""
+    return level.removeprefix(_TUNED)
 
 
 def type_in(level: str) -> str | None:
@@ -41,7 +59,7 @@ def type_in(level: str) -> str | None:
 
 def is_publishers_own(level: str | None) -> bool:
     """Such as UD-Q4_K_XL. Only a file's name can state that, so it counts for more than the header."""
-    return bool(level) and level not in BITS
+    return bool(level) and stock(str(level)) not in BITS
 
 
 def unknown(level: str) -> InputError:
@@ -67,7 +85,7 @@ def file_type(level: str) -> int:
     """llama.cpp's number for it."""
     from gguf import LlamaFileType
 
-    return int(LlamaFileType["ALL_F32" if level == "F32" else f"MOSTLY_{level}"])
+    return int(LlamaFileType["ALL_F32" if level == "F32" else f"MOSTLY_{stock(level)}"])
 
 
 def of_file_type(number: object) -> str | None:
@@ -78,14 +96,18 @@ def of_file_type(number: object) -> str | None:
 
 
 def needs_imatrix(level: str) -> bool:
-    return level.startswith(_NEED_IMATRIX)
+    return stock(level).startswith(_NEED_IMATRIX)
 
 
-def check_makeable(level: str, has_imatrix: bool) -> None:
-    if level not in BITS:
-        raise unknown(level)
-    if needs_imatrix(level) and not has_imatrix:
+def check_makeable(level: str) -> None:
+    if stock(level) not in BITS:
+        raise unknown(stock(level))
+    if is_tuned(level) and stock(level) in IGNORE_IMATRIX:
         raise InputError(
-            f"{level} can only be made with an importance matrix.\n"
-            "Make one with llama.cpp's llama-imatrix, and give it as --imatrix FILE."
+            f"{stock(level)} loses too little to be worth tuning.\nUse {stock(level)} as it is."
         )
+
+
+def can_make(level: str, origin: str | None) -> bool:
+    """Without `--requantize`. Tuning gains far more than is lost by starting from Q8_0."""
+    return origin in UNQUANTIZED or (is_tuned(level) and origin == TUNABLE)

@@ -9,7 +9,7 @@ from gguf_bleu.errors import InputError
 from gguf_bleu.events import ignore
 from gguf_bleu.text import listed, nearest
 from gguf_bleu.weights import checkpoint_files, download, levels, published
-from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
+from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions, nothing_to_tune
 from gguf_bleu.weights.hub import File
 from gguf_bleu.weights.published import Published
 
@@ -139,9 +139,11 @@ class Listing:
             return self._take(levels.USUAL)
         if level is None and len({model.level for model in self.models}) == 1:
             return self._take(self.models[0].level)
-        can_be_made = have and (have[0] in levels.UNQUANTIZED or self.options.requantize)
-        if level in levels.BITS and can_be_made:
+        can_be_made = have and (levels.can_make(str(level), have[0]) or self.options.requantize)
+        if level and not levels.is_publishers_own(level) and can_be_made:
             return self._take("F16" if "F16" in have else have[0]).quantized(level, self.options)
+        if levels.is_tuned(level):
+            raise nothing_to_tune(self.where)
         problem = f"has no {level}" if level else "has several levels"
         choices = have or [model.key for model in self.models]
         raise InputError(f"{self.where} {problem}.\nChoose from {listed(choices)}.")

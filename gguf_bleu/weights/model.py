@@ -20,6 +20,10 @@ from gguf_bleu.weights.header import Header, TensorInfo
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
 IMATRIX_KEY = "quantize.imatrix.file"
 REQUANTIZED_KEY = "gguf_bleu.requantized_from"
+TUNED_FOR_KEY = "gguf_bleu.tuning.languages"
+TUNING_TOKENS_KEY = "gguf_bleu.tuning.tokens"
+GENERAL_KL_KEY = "gguf_bleu.tuning.general_kl"
+STOCK_GENERAL_KL_KEY = "gguf_bleu.tuning.stock_general_kl"
 PRE_TOKENIZER_KEY = "tokenizer.ggml.pre"
 _LAYER = re.compile(r"(?:enc\.|dec\.)?blk\.(\d{1,4})\.")
 _REPACKED_ON_X86 = ("Q4_0", "IQ4_NL", "MXFP4")
@@ -45,6 +49,11 @@ class ModelFile:
     """The same for all levels of one model."""
     lacks_pre_tokenizer: bool = False
     """Its vocabulary is byte-level BPE, and it does not say how text is split before that."""
+    tuned_for: str | None = None
+    """The language pairs of a tuned file."""
+    general_kl: float | None = None
+    stock_general_kl: float | None = None
+    """These two are a tuned file's KL divergence on general text, and its stock level's."""
 
     @property
     def logit_scale(self) -> float:
@@ -154,9 +163,11 @@ def _check_kind(path: Path, found: Header) -> None:
 
 def _level(path: Path, found: Header) -> str:
     named = levels.split_name(SHARD.sub("", path.name).removesuffix(".gguf"))[1]
-    if named and named not in levels.BITS:
+    if named and levels.is_publishers_own(named):
         return named  # a publisher's own, which the header cannot state
     stated = levels.of_file_type(found.metadata.get("general.file_type"))
+    if stated and TUNED_FOR_KEY in found.metadata:
+        return levels.tuned(stated)
     largest = max(found.tensors, key=lambda tensor: tensor.size)
     return stated or named or largest.type
 
@@ -203,6 +214,10 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         number = metadata.get(f"tokenizer.ggml.{name}_token_id", default)
         return tokens[number] if isinstance(number, int) and 0 <= number < len(tokens) else ""
 
+    def divergence(key: str) -> float | None:
+        value = metadata.get(key)
+        return float(f"{value:.4g}") if isinstance(value, float) and math.isfinite(value) else None
+
     names = [str(metadata.get(f"general.{key}")) for key in ("name", "finetune", "version")]
     weights = sum(math.prod(tensor.shape) for tensor in found.tensors)
     template = metadata.get("tokenizer.chat_template")
@@ -214,6 +229,9 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         "chat_template": template if isinstance(template, str) else None,
         "imatrix": re.split(r"[/\\]", str(metadata.get(IMATRIX_KEY, "")))[-1] or None,
         "requantized_from": str(metadata.get(REQUANTIZED_KEY, "")) or None,
+        "tuned_for": str(metadata.get(TUNED_FOR_KEY, ""))[:200] or None,
+        "general_kl": divergence(GENERAL_KL_KEY),
+        "stock_general_kl": divergence(STOCK_GENERAL_KL_KEY),
         "identity": storage.digest(
             [names, sorted({tensor.name for tensor in found.tensors}), weights]
         ),

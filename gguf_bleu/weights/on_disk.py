@@ -74,6 +74,10 @@ class _GgufFile:
         candidate = self._at(model.inspect(self.path).level)
         if level != candidate.level and level in self._siblings():
             return _GgufFile(self._siblings()[level], self.options)._at(level)
+        if levels.is_tuned(level) and level != candidate.level:
+            origins = (other for other in self.published() if levels.can_make(level, other))
+            origin = max(origins, key=levels.bits, default=candidate.level)
+            return self.candidate(origin).quantized(level, self.options)
         return candidate.quantized(level, self.options)
 
 

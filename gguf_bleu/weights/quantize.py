@@ -42,11 +42,12 @@ def _checked_imatrix(
 ) -> tuple[imatrix.Matrix, str]:
     """The matrix, and what the new file is to call it."""
     matrix, level = imatrix.read(path), str(candidate.level)
+    called = str(candidate.quantization.imatrix_name)
     tensors = (tensor for shard in model.shards(origin) for tensor in header.read(shard).tensors)
     if not any(tensor.name in matrix for tensor in tensors):
         raise InputError(f"{path} is not for {candidate.name}.\nGive that model's own.")
     if not (uncovered := _uncovered(tensor_types(origin, level, has_imatrix=True), matrix)):
-        return matrix, path.name
+        return matrix, called
     for name, kind in uncovered.items():
         if _NEEDS_IMATRIX.fullmatch(kind) or (level, kind) == ("Q2_K_S", "Q2_K"):
             raise InputError(
@@ -59,18 +60,34 @@ def _checked_imatrix(
             f"{next(iter(uncovered))}. {level} quantizes those without an importance matrix."
         )
     )
-    return matrix, f"{path.name} (incomplete)"
+    return matrix, f"{called} (incomplete)"
 
 
-def to_gguf(origin: Path, candidate: Candidate, draft: Path, emit: Listener, verbose: bool) -> None:
+def history(candidate: Candidate) -> dict[str, str]:
+    """The metadata that says what a file was made from, if that was quantized already."""
+    is_whole = candidate.made_from in levels.UNQUANTIZED
+    return {} if is_whole else {model.REQUANTIZED_KEY: str(candidate.made_from)}
+
+
+def to_gguf(
+    path: Path,
+    candidate: Candidate,
+    draft: Path,
+    own_imatrix: Path,
+    emit: Listener,
+    verbose: bool,
+) -> None:
+    """`own_imatrix` is where the importance matrix is kept if it is made here."""
+    origin = model.inspect(path)
+    source, matrix_file = origin.files[0], candidate.quantization.imatrix_file
+    if candidate.is_calibrated:
+        imatrix.make(matrix_file := own_imatrix, origin, candidate, emit, verbose)
     emit(Stage("quantize", candidate.label))
-    origin = model.inspect(origin).files[0]
     matrix: imatrix.Matrix = {}
-    history = {}
-    if path := candidate.quantization.imatrix:
-        matrix, history[model.IMATRIX_KEY] = _checked_imatrix(path, origin, candidate, emit)
-    if candidate.made_from not in levels.UNQUANTIZED:
-        history[model.REQUANTIZED_KEY] = str(candidate.made_from)
+    metadata = {}
+    if matrix_file:
+        matrix, metadata[model.IMATRIX_KEY] = _checked_imatrix(matrix_file, source, candidate, emit)
+    metadata |= history(candidate)
     file_type = levels.file_type(str(candidate.level))
     with Worker(emit, verbose, [draft]) as worker:
-        worker.call(tasks.quantize, origin, draft, file_type, matrix, history, candidate.label)
+        worker.call(tasks.quantize, source, draft, file_type, matrix, metadata, candidate.label)

@@ -1,4 +1,4 @@
-"""The models and levels that a command names, and `pull`."""
+"""The models and levels that a command names."""
 
 import os
 from contextlib import suppress
@@ -8,23 +8,23 @@ from pathlib import Path
 from gguf_bleu import storage
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.paths import Paths, as_path
-from gguf_bleu.settings import ModelSettings, PullSettings
-from gguf_bleu.weights import download, hub, ladder, levels, model, names, supply
-from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
+from gguf_bleu.settings import ModelSettings
+from gguf_bleu.weights import ladder, levels, model, names
+from gguf_bleu.weights.candidates import AUTO, Candidate, Imatrix, Quantization, WeightOptions
 
 
-def _imatrix(name: str) -> Path | None:
-    if name.lower() == "none":
-        return None
+def _imatrix(name: str) -> Imatrix:
+    if name.lower() in ("none", AUTO):
+        return AUTO if name.lower() == AUTO else None
     if not (path := as_path(name)).is_file():
-        raise InputError(f"--imatrix {path} is not a file.\nMake one with llama-imatrix.")
+        raise InputError(f"--imatrix {path} is not a file.\nTo have one made, give --imatrix auto.")
     return path
 
 
 def weight_options(settings: ModelSettings, discarded_by: str | None = None) -> WeightOptions:
     given = settings.imatrix
     if isinstance(given, str | os.PathLike) and os.path.isfile(given):
-        imatrices: list[Path | None] = [Path(given)]  # whatever its name has in it
+        imatrices: list[Imatrix] = [Path(given)]  # whatever its name has in it
     else:
         imatrices = settings.grid("imatrix", _imatrix) if given else [None]
     folder = storage.models_dir(settings.models_dir)
@@ -85,33 +85,3 @@ def _by_precision(candidates: list[Candidate]) -> list[Candidate]:
             sorted(map(_with_level, family), key=_bits, reverse=True) if family[1:] else family
         )
     return ordered
-
-
-def _is_damaged(candidate: Candidate) -> bool:
-    try:
-        if candidate.is_here and not candidate.is_made:
-            model.inspect(candidate.files[0].path)
-    except InputError:
-        return True
-    return False
-
-
-def pull(settings: PullSettings) -> list[Path]:
-    return hub.following_changes(lambda: _pull(settings), settings.on_event)
-
-
-def _pull(settings: PullSettings) -> list[Path]:
-    options, quants, emit = weight_options(settings), named_levels(settings), settings.on_event
-    storage.sweep(options.models)
-    candidates = find_candidates(settings.models, quants, options)
-    if served := next((candidate for candidate in candidates if candidate.server), None):
-        raise InputError(
-            f"{served.server} is a server, and has no file.\nUse it with eval or pick."
-        )
-    if suspects := {s.label for s in candidates if settings.fresh or _is_damaged(s)}:
-        for candidate in find_candidates(settings.models, quants, replace(options, refresh=True)):
-            for file in candidate.files if candidate.label in suspects else ():
-                download.refresh(file, emit)
-        candidates = find_candidates(settings.models, quants, options)
-    supply.announce(candidates, options, emit)
-    return [supply.obtain(candidate, options, emit).files[0] for candidate in candidates]

@@ -1,9 +1,8 @@
 """Getting a candidate's GGUF file: downloading, then converting and quantizing, each only once."""
 
 import re
-import shutil
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -15,29 +14,43 @@ from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener, Note, Stage
 from gguf_bleu.text import listed, roughly, size
-from gguf_bleu.weights import download, header, model, receipts
+from gguf_bleu.weights import download, header, levels, model, receipts
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 from gguf_bleu.weights.hub import File
 
 _CONVERTER = 2  # raise it when conversion gives other bytes
+_CALIBRATOR = 1  # the same, for an importance matrix or a tuned level
+
+
+def _made_path(
+    candidate: Candidate, method: object, ending: str, options: WeightOptions, emit: Listener
+) -> Path:
+    """Its name follows from the content that it is made of."""
+    origin = [receipts.sha256(file.path, emit) for file in candidate.files]
+    name = re.sub(r"[:/]", "-", candidate.name)
+    return options.models / f"{name}-{storage.digest([origin, method])[:8]}.{ending}"
+
+
+def _quantizing_method(candidate: Candidate) -> list[object]:
+    guide: object = None
+    if path := candidate.quantization.imatrix_file:
+        guide = [storage.sha256(path), path.name]
+    elif candidate.is_calibrated:
+        text = candidate.quantization.calibration
+        guide = [_CALIBRATOR, text and text.digest]
+    # A checkpoint's files do not tell whether it was converted to F16 or to BF16.
+    converted = [candidate.made_from] if candidate.checkpoint else []
+    return [_CONVERTER, REQUIREMENT, guide, *converted]
 
 
 def _steps(candidate: Candidate, options: WeightOptions, emit: Listener) -> dict[str, Path]:
-    """The files to make, by level. Their names follow from the content they are made of."""
-    origin = (
-        [receipts.sha256(file.path, emit) for file in candidate.files] if candidate.is_made else []
-    )
+    """The files to make, by level."""
     methods: dict[str, object] = {level: _CONVERTER} if (level := candidate.converted_level) else {}
     if candidate.made_from and candidate.level:
-        path = candidate.quantization.imatrix
-        imatrix = path and [storage.sha256(path), path.name]
-        # A checkpoint's files do not tell whether it was converted to F16 or to BF16.
-        converted = [candidate.made_from] if candidate.checkpoint else []
-        methods[candidate.level] = [_CONVERTER, REQUIREMENT, imatrix, *converted]
-    name = re.sub(r"[:/]", "-", candidate.name)
+        methods[candidate.level] = _quantizing_method(candidate)
     return {
-        level: options.models / f"{name}-{storage.digest([origin, how])[:8]}.{level}.gguf"
-        for level, how in methods.items()
+        level: _made_path(candidate, method, f"{level}.gguf", options, emit)
+        for level, method in methods.items()
     }
 
 
@@ -73,10 +86,15 @@ def foreseen(candidate: Candidate, options: WeightOptions, emit: Listener) -> mo
         if not origin.exists():
             return None
         has_imatrix = candidate.quantization.imatrix is not None
+        has_imatrix |= levels.needs_imatrix(str(candidate.level))
         types = quantize.tensor_types(origin, str(candidate.level), has_imatrix)
         return asdict(model.outline_with_types(origin, types))
 
-    stored = storage.cached("outlines", target.name, measure)
+    return _cached_outline(target.name, measure)
+
+
+def _cached_outline(key: str, find: Callable[[], dict[str, Any] | None]) -> model.Outline | None:
+    stored = storage.cached("outlines", key, find)
     return model.Outline(stored["size"], Shape(**stored["shape"])) if stored else None
 
 
@@ -95,8 +113,7 @@ def published_outline(
         headers = [header.of_opening(f.path, download.opening(f), f.size) for f in candidate.files]
         return asdict(model.outline_of(candidate.files[0].path, headers, candidate.size))
 
-    stored = storage.cached("outlines", repr(candidate.files), read)
-    return model.Outline(stored["size"], Shape(**stored["shape"]))
+    return _cached_outline(repr(candidate.files), read)
 
 
 def _made_so_far(candidate: Candidate, options: WeightOptions, emit: Listener) -> list[str]:
@@ -141,9 +158,16 @@ def download_size(candidates: Iterable[Candidate]) -> int:
     return sum(download.bytes_needed(file) for file in files if file.is_remote)
 
 
+def tuning_time(candidate: Candidate) -> str:
+    from gguf_bleu.weights import tuning
+
+    return roughly(tuning.expected_seconds(candidate))
+
+
 def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener) -> None:
-    """Check that the disk has room for all of them, and say what will be downloaded."""
+    """Check that the disk has room for all of them, and say what will be downloaded or tuned."""
     needs: list[dict[object, int]] = []
+    to_tune: dict[Candidate, None] = {}
     for candidate in list(candidates):
         done = _made_so_far(candidate, options, emit)
         to_make = (level for level in candidate.levels_to_make if level not in done)
@@ -151,6 +175,8 @@ def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener
         needs.append(
             {(candidate.name, made, imatrix.get(made)): candidate.size_at(made) for made in to_make}
         )
+        if candidate.made_from and levels.is_tuned(candidate.level) and candidate.level not in done:
+            to_tune[candidate] = None
         if done:
             candidates = [other for other in candidates if other != candidate]
         else:
@@ -160,13 +186,10 @@ def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener
     # Each is removed before the next is got, but for the files that they share.
     largest = max((sum(need.values()) for need in needs), default=0)
     needed = largest if options.discarded_by else sum(ChainMap(*needs).values())
-    folder = options.models.absolute()
-    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    if needed > free:
-        raise InputError(
-            f"{options.models} has {size(free)} free, and {size(needed)} are needed.\n"
-            "Free some space, name another disk with --models-dir, or add --discard."
-        )
+    while_tuning = max((candidate.size for candidate in to_tune), default=0)
+    storage.require_room(options.models, needed + while_tuning)
+    for candidate in to_tune:
+        emit(Note(f"Tuning {candidate.untuned.label} will take {tuning_time(candidate)}."))
     if total := download_size(candidates):
         labels = dict.fromkeys(
             s.name if s.is_made else s.label for s in candidates if not s.is_here
@@ -220,16 +243,34 @@ def _make(
     emit: Listener,
     verbose: bool,
 ) -> None:
+    def quantize_to(draft: Path, subject: Candidate) -> None:
+        from gguf_bleu.weights import quantize
+
+        own_imatrix = _made_path(subject, _quantizing_method(subject), "imatrix", options, emit)
+        quantize.to_gguf(origin, subject, draft, own_imatrix, emit, verbose)
+
+    def stock_file(spare: Path) -> Path:
+        *_, path = _steps(candidate.untuned, options, emit).values()
+        if not path.exists():
+            quantize_to(path := spare, candidate.untuned)
+        return path
+
+    is_converted = level == candidate.converted_level
     with storage.draft_of(target) as draft:
-        if level == candidate.converted_level:
+        if is_converted:
             from gguf_bleu.weights import convert
 
             emit(Stage("convert", candidate.name))
             files = {file.path.name: file.path for file in candidate.files}
             convert.to_gguf(candidate.name, files, level, draft, emit, verbose)
-        else:
-            from gguf_bleu.weights import quantize
+        elif levels.is_tuned(level):
+            from gguf_bleu.weights import tuning
 
-            quantize.to_gguf(origin, candidate, draft, emit, verbose)
+            folder = storage.work_folder_of(target)
+            tuning.to_gguf(origin, candidate, draft, folder, stock_file, emit, verbose)
+        else:
+            quantize_to(draft, candidate)
         origins = filter(None, [candidate.name, candidate.repository])
-        receipts.install(draft, target, options.discarded_by, origins)
+        has_seen_text = candidate.is_calibrated and not is_converted
+        seen = candidate.calibration.fingerprints if has_seen_text else ()
+        receipts.install(draft, target, options.discarded_by, origins, seen)

@@ -16,7 +16,7 @@ from gguf_bleu.engine.work import PROTOCOL_LENGTHS, Setup
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Listener
 from gguf_bleu.experiment.backends import Description
-from gguf_bleu.experiment.jobs import Job
+from gguf_bleu.experiment.jobs import Job, prompt_format
 from gguf_bleu.experiment.machine import estimate_plan, fingerprint
 from gguf_bleu.runs.schema import RunInfo, Spec
 from gguf_bleu.weights import catalogue, levels, locations, supply
@@ -62,10 +62,7 @@ class PreparedJob:
 
     @cached_property
     def prompt_format(self) -> prompts.PromptFormat:
-        model = self.model
-        return prompts.PromptFormat(
-            model.shape.encoder, model.chat_template, model.bos, model.eos, model.language_tags
-        )
+        return prompt_format(self.model)
 
     @cached_property
     def style(self) -> prompts.Style:
@@ -128,6 +125,9 @@ class PreparedJob:
             bits=model.shape.bits,
             imatrix=model.imatrix,
             requantized_from=model.requantized_from,
+            tuned_for=model.tuned_for,
+            general_kl=model.general_kl,
+            stock_general_kl=model.stock_general_kl,
         )
 
     @cached_property

@@ -65,16 +65,16 @@ def _local_parts(file: File) -> list[Path]:
 
 def _extras(job: Job) -> list[Path]:
     """Its adapter and its importance matrix."""
-    lora = job.recipe.lora
-    return list(filter(None, [lora.path if lora else None, job.candidate.quantization.imatrix]))
+    lora, imatrix = job.recipe.lora, job.candidate.quantization.imatrix_file
+    return list(filter(None, [lora.path if lora else None, imatrix]))
 
 
 def _relocated(job: Job, models: Path, move: Callable[[File], File]) -> Job:
-    lora, imatrix = job.recipe.lora, job.candidate.quantization.imatrix
+    lora, imatrix = job.recipe.lora, job.candidate.quantization.imatrix_file
     candidate = replace(job.candidate, files=tuple(map(move, job.candidate.files)))
     return replace(
         job,
-        candidate=candidate.with_imatrix(imatrix and move(File(imatrix)).path),
+        candidate=candidate.with_imatrix(move(File(imatrix)).path) if imatrix else candidate,
         recipe=replace(job.recipe, lora=lora and replace(lora, path=move(File(lora.path)).path)),
         weights=replace(job.weights, models=models, listings={}),
     )

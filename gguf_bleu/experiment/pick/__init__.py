@@ -1,16 +1,16 @@
 """`pick`: only the candidates and sentences that the answer needs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 
 from gguf_bleu import storage
 from gguf_bleu.engine import builds
 from gguf_bleu.errors import InputError
 from gguf_bleu.experiment import without_references
 from gguf_bleu.experiment.design import Experiment, with_largest_set
-from gguf_bleu.experiment.pick import memory
+from gguf_bleu.experiment.pick import baselines, memory
 from gguf_bleu.experiment.pick.level_picker import LevelPicker
 from gguf_bleu.experiment.pick.model_picker import ModelPicker
 from gguf_bleu.experiment.pick.picker import Picker, SearchSetup
@@ -21,12 +21,12 @@ from gguf_bleu.results import of_runs, provenance
 from gguf_bleu.results.export import Output, Translations, checked_export
 from gguf_bleu.results.result import Interrupted, Result, SearchEnd, Stop, Verdict
 from gguf_bleu.results.scoring import Scoring
-from gguf_bleu.results.verdict import Grounds, MemoryBudget, Procedure
+from gguf_bleu.results.verdict import Grounds, Procedure
 from gguf_bleu.runs.labels import pair_label
 from gguf_bleu.scoring.sequential import USUAL_LIMIT, Schedule
-from gguf_bleu.settings import PickSettings, amounts
+from gguf_bleu.settings import PickSettings, PullSettings, amounts
 from gguf_bleu.weights import hub, model_ladders, names, selection, supply
-from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
 
 def _given(settings: PickSettings) -> list[str]:
@@ -39,15 +39,24 @@ def _is_across_models(models: Sequence[str], settings: PickSettings) -> bool:
     return len(models) != 1 or settings.min_speed is not None or is_server(models[0])
 
 
-def _new_picker(setup: SearchSetup, models: Sequence[str], budget: MemoryBudget | None) -> Picker:
-    settings, weights = setup.settings, setup.experiment.weights
-    if not (budget and _is_across_models(models, settings)):
-        return LevelPicker(setup, models[0], budget)
+def _find_candidates(
+    models: Sequence[str], settings: PickSettings, weights: WeightOptions, session: Session
+) -> tuple[list[Candidate], Callable[[SearchSetup], Picker]]:
+    """All that the search may try, and a function that gives its picker."""
+    is_across_models = _is_across_models(models, settings)
+    has_budget = is_across_models or settings.fit is not None
+    budget = memory.budget(settings, session.executor) if has_budget else None
+    if not (budget and is_across_models):
+        levels = baselines.available(
+            models[0], settings, weights, session.executor.runs_bf16_faster()
+        )
+        return levels.every(settings.tune), lambda setup: LevelPicker(setup, levels, budget)
     quants = selection.named_levels(settings)
     if models:
-        return ModelPicker(setup, model_ladders.named(models, quants, weights), budget)
-    here = model_ladders.on_this_machine(quants, weights, setup.session.emit)
-    return ModelPicker(setup, here, budget)
+        ladders = model_ladders.named(models, quants, weights)
+    else:
+        ladders = model_ladders.on_this_machine(quants, weights, session.emit)
+    return list(chain(*ladders)), lambda setup: ModelPicker(setup, ladders, budget)
 
 
 def _would_sample(experiment: Experiment, settings: PickSettings) -> bool:
@@ -56,6 +65,11 @@ def _would_sample(experiment: Experiment, settings: PickSettings) -> bool:
 
 
 def _whole_experiment(settings: PickSettings, is_across_models: bool) -> Experiment:
+    if settings.tune and is_across_models:
+        raise InputError(
+            "--tune takes one model, and no --min-speed.\n"
+            "Pick the model without it first, and then name that model alone."
+        )
     command = provenance.work_words("pick", [], settings)
     whole = Experiment.of(replace(settings, limit=None), command, with_largest_set)
     if whole.pairs[0].recipes[1:] or whole.weights.imatrices[1:]:
@@ -115,7 +129,10 @@ def _result(picker: Picker, stopped_by: Stop | None) -> Result:
 
 def _pull_command(chosen: Candidate, settings: PickSettings) -> str:
     name = names.split_level(chosen.given, storage.models_dir(settings.models_dir))[0]
-    options = settings.arguments({"models_dir", "imatrix", "requantize"}.__contains__) or []
+    deciding = {"models_dir", "imatrix", "requantize"}
+    if chosen.is_calibrated:
+        deciding = {name for name, _, _ in PullSettings.options()} - {"quants"}
+    options = settings.arguments(deciding.__contains__) or []
     if chosen.checkpoint and chosen.made_from == "BF16":
         options += ["--quants", "BF16"]  # or it would be made from F16, and be another file
     return builds.typed(["gguf-bleu", "pull", f"{name}:{chosen.level}", *options])
@@ -127,7 +144,8 @@ def _with_file(result: Result, picker: Picker, settings: PickSettings, is_over: 
     run = result.answer
     with_files = (candidate for candidate in picker.jobs if candidate.files)
     chosen = next((c for c in with_files if run and picker.labels[c] == run.label), None)
-    model = supply.known(chosen, picker.experiment.weights, picker.session.emit) if chosen else None
+    job = picker.jobs[chosen][0] if chosen else None
+    model = supply.known(job.candidate, job.weights, picker.session.emit) if job else None
     is_here = model is not None and all(file.exists() for file in model.files)
     if is_over:
         picker.keep_only([chosen] if chosen and is_here else [])
@@ -180,10 +198,9 @@ def _run(asked: PickSettings) -> Result:
     with Session(settings) as session:
         folder = storage.models_dir(settings.models_dir)
         models = model_ladders.with_families_expanded(_given(settings), folder)
-        is_across_models = _is_across_models(models, settings)
-        has_budget = is_across_models or settings.fit is not None
-        budget = memory.budget(settings, session.executor) if has_budget else None
-        whole = _whole_experiment(settings, is_across_models)
+        whole = _whole_experiment(settings, _is_across_models(models, settings))
+        candidates, new_picker = _find_candidates(models, settings, whole.weights, session)
+        whole = whole.holding_out(candidates)
         schedule = Schedule(whole.available, min(whole.available, settings.limit or USUAL_LIMIT))
         drawn = whole.drawn_at_random(schedule.limit, settings.seed, settings.limit)
         scorings = Scoring.of_each(settings, drawn.test_sets)
@@ -195,7 +212,7 @@ def _run(asked: PickSettings) -> Result:
             schedule=schedule,
             time_budget=time_budget,
         )
-        picker = _new_picker(setup, models, budget)
+        picker = new_picker(setup)
         inputs = whole.inputs_with(list(picker.labels))
         labels = [
             pair_label(label, test_set, len(whole.pairs))

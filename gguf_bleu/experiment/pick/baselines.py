@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gguf_bleu import forecast, storage
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS
-from gguf_bleu.errors import InputError, TooLargeError
+from gguf_bleu.errors import Error, InputError, TooLargeError
 from gguf_bleu.experiment.machine import estimate_plan
 from gguf_bleu.settings import PickSettings
 from gguf_bleu.weights import ladder, levels, names, selection, supply
-from gguf_bleu.weights.candidates import Candidate, WeightOptions
+from gguf_bleu.weights.candidates import Candidate, Place, WeightOptions
 
 _NEARLY_LOSSLESS = levels.bits("Q6_K")
 _GOOD_TIME = 900  # seconds on typical hardware, to download it and translate 1,000 sentences
@@ -24,10 +24,36 @@ def is_nearly_lossless(candidate: Candidate) -> bool:
     return candidate.bits >= _NEARLY_LOSSLESS
 
 
+@dataclass(frozen=True)
+class Levels:
+    """Those of one model."""
+
+    candidates: list[Candidate]
+    """From the most precise down."""
+    named: list[Candidate]
+    """Those of them that the user has named."""
+    tuned: dict[Candidate, Candidate]
+    """The tuned form of each that can have one."""
+
+    def every(self, with_tuned: bool) -> list[Candidate]:
+        tuned = self.tuned.values() if with_tuned else ()
+        return ladder.by_precision([*dict.fromkeys([*self.candidates, *tuned])])
+
+
+def _tuned(candidates: Sequence[Candidate], place: Place, model: str) -> dict[Candidate, Candidate]:
+    found = {}
+    for candidate in candidates:
+        kind = levels.type_in(candidate.level or "")
+        if kind in levels.BITS and not is_nearly_lossless(candidate):
+            tuned = replace(place.candidate(levels.tuned(kind)), given=model)
+            if tuned not in candidates:
+                found[candidate] = tuned
+    return found
+
+
 def available(
     model: str, settings: PickSettings, options: WeightOptions, runs_bf16_faster: bool
-) -> tuple[list[Candidate], list[Candidate]]:
-    """All, from the most precise down, and those of them that the user has named."""
+) -> Levels:
     name, level = names.split_level(model, options.models)
     quants = [*selection.named_levels(settings), *filter(None, [level])]
     if runs_bf16_faster and set(quants).isdisjoint(levels.UNQUANTIZED):
@@ -51,7 +77,10 @@ def available(
             f"{candidates[0].label} is the only level available, so there is nothing to pick from.\n"
             "Give its repo, its checkpoint or its F16 file. To score it alone, use gguf-bleu eval."
         )
-    return [replace(candidate, given=model) for candidate in ladder.by_precision(candidates)], named
+    candidates = [replace(candidate, given=model) for candidate in ladder.by_precision(candidates)]
+    with suppress(*() if settings.tune else (Error,)):
+        return Levels(candidates, named, _tuned(candidates, place, model))
+    return Levels(candidates, named, {})
 
 
 def _when_idle(machine: Machine) -> Machine:

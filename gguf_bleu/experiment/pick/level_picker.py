@@ -8,16 +8,17 @@ from gguf_bleu.errors import TooLargeError
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import machine
 from gguf_bleu.experiment.backends import Description
-from gguf_bleu.experiment.pick import baselines
+from gguf_bleu.experiment.pick import baselines, tuned_levels
 from gguf_bleu.experiment.pick.memory import exact_shape, nothing_fits, scaled_shape
 from gguf_bleu.experiment.pick.picker import NOT_REACHED, TOO_LARGE, Picker, SearchSetup
 from gguf_bleu.experiment.pick.search import Search, Step
 from gguf_bleu.results import caveats
 from gguf_bleu.results.result import Preview, Stop, Untried
 from gguf_bleu.results.verdict import MemoryBudget, SearchState
+from gguf_bleu.runs.labels import level_label
 from gguf_bleu.runs.schema import InterimAnalysis
 from gguf_bleu.text import listed, size_up
-from gguf_bleu.weights import ladder
+from gguf_bleu.weights import ladder, supply
 from gguf_bleu.weights.candidates import Candidate
 
 
@@ -26,15 +27,20 @@ class _CannotTranslateError(Exception):
 
 
 class LevelPicker(Picker):
-    def __init__(self, setup: SearchSetup, model: str, memory: MemoryBudget | None) -> None:
-        prefers_bf16 = setup.session.executor.runs_bf16_faster()
-        self._candidates, self._named = baselines.available(
-            model, setup.settings, setup.experiment.weights, prefers_bf16
-        )
-        super().__init__(setup, {candidate: str(candidate.level) for candidate in self._candidates})
+    def __init__(
+        self, setup: SearchSetup, available: baselines.Levels, memory: MemoryBudget | None
+    ) -> None:
+        self._candidates, self._named = available.candidates, available.named
+        self._tuned = available.tuned
+        every = available.every(setup.settings.tune)
+        infos = [setup.experiment.jobs(candidate)[0][0].info for candidate in every]
+        labels = [level_label(str(c.level), i.tuned_for) for c, i in zip(every, infos, strict=True)]
+        super().__init__(setup, dict(zip(every, labels, strict=True)))
         self.memory = memory
         self._baseline, self._baseline_sentences = self._candidates[0], 0
         self._search: Search[Candidate] = Search([], self.margin, self.schedule)
+        self._tuned_search: Search[Candidate] = Search([], self.margin, self.schedule)
+        self._has_nothing_to_tune = False
         if not memory and (warning := caveats.on_small_set(self.schedule.limit, self.scorings[0])):
             self._emit(Note(warning))
 
@@ -44,12 +50,14 @@ class LevelPicker(Picker):
             self._start_with_baseline()
             while step := self._search.next_step():
                 self._take(step)
+            if self.settings.tune:
+                self._try_tuned_levels()
 
     def previews(self) -> list[Preview]:
         self._refuse_if_nothing_can_fit()
         baseline = next(self._baselines())
-        description = self._executor.known(self._new_jobs(baseline)[0])
-        self._settle_prompt(baseline, description, self._candidates)
+        description = self._executor.known(self._new_jobs(baseline.uncalibrated)[0])
+        self._settle_prompt(baseline, description, self.labels)
         self._plan_search(baseline, description)
         # What fits depends on the baseline's file.
         first = self._search.start if description or not self.memory else None
@@ -60,8 +68,8 @@ class LevelPicker(Picker):
             return {}
         total = self.schedule.total
         found = {self._baseline: InterimAnalysis(self._baseline_sentences, None, total)}
-        for candidate in self._search.tried:
-            evidence = self._search.evidence[candidate]
+        for candidate, search in self._tried.items():
+            evidence = search.evidence[candidate]
             found[candidate] = InterimAnalysis(evidence.sentences, evidence.share, total)
         return found
 
@@ -76,16 +84,30 @@ class LevelPicker(Picker):
 
     def state(self, stopped_by: Stop | None) -> SearchState:
         start = self.labels[self._search.start] if self._search.start else ""
-        return SearchState(stopped_by, self.memory, self.settings.context, start)
+        tunable = [] if self.settings.tune else [self.labels[stock] for stock in self._tuned]
+        return SearchState(stopped_by, self.memory, self.settings.context, start, tunable=tunable)
 
     def notes(self) -> list[str]:
-        if baselines.is_nearly_lossless(self._baseline):
-            return []
-        name = self.labels[self._baseline]
-        return [f"The baseline {name} has a loss of its own, which these figures leave out."]
+        notes, name = [], self.labels[self._baseline]
+        if not baselines.is_nearly_lossless(self._baseline):
+            notes.append(
+                f"The baseline {name} has a loss of its own, which these figures leave out."
+            )
+        if self._has_nothing_to_tune:
+            notes.append("No level was tuned, as none could have been shown to be a better answer.")
+        return notes
 
     def _is_indispensable(self, candidate: Candidate) -> bool:
         return candidate == self._baseline
+
+    def _calibration_translator(self, candidate: Candidate) -> Candidate:
+        return self._baseline
+
+    @property
+    def _tried(self) -> dict[Candidate, Search[Candidate]]:
+        """From the largest down, each with its search. A tuned level follows its stock one."""
+        found = {c: search for search in (self._search, self._tuned_search) for c in search.tried}
+        return {candidate: found[candidate] for candidate in self.labels if candidate in found}
 
     # Choosing the baseline and the candidates
 
@@ -99,8 +121,9 @@ class LevelPicker(Picker):
     def _start_with_baseline(self) -> None:
         for baseline in self._baselines():
             try:
-                description = self._describe(self._new_jobs(baseline)[0])
-                self._settle_prompt(baseline, description, self._candidates)
+                self._baseline = baseline
+                description = self._describe(self._new_jobs(baseline.uncalibrated)[0])
+                self._settle_prompt(baseline, description, self.labels)
                 self._plan_search(baseline, self._obtain(baseline))
                 if first := self._search.next_step():
                     self._executor.prefetch(self._new_jobs(first.candidate))
@@ -121,9 +144,21 @@ class LevelPicker(Picker):
             below = self._fitting(below, description, memory)
             start = next(iter(below), None)
         named = [candidate for candidate in below if candidate in self._named]
-        self._search = Search(below, self.margin, self.schedule, start, named, not memory)
+        tuned = [self._tuned[c] for c in below if c in self._tuned and self.settings.tune]
+        share = tuned_levels.SHARE if tuned else 1.0
+        self._search = Search(below, self.margin, self.schedule, start, named, not memory, share)
         others = listed(self.labels[candidate] for candidate in below) or "nothing"
         self._emit(Note(f"Baseline: {self.labels[baseline]}. Candidates: {others}"))
+        if tuned:
+            time = supply.tuning_time(tuned[0])
+            self._emit(Note(f"Tuned levels follow. Each will take {time} to make."))
+
+    def _try_tuned_levels(self) -> None:
+        stock = self._search
+        self._tuned_search = tuned = tuned_levels.search_after(stock, self._tuned)
+        self._has_nothing_to_tune = not tuned.candidates
+        while step := tuned.next_step() or tuned_levels.step_to_tell_apart(stock, tuned):
+            self._take(step)
 
     # The memory budget
 
@@ -163,7 +198,8 @@ class LevelPicker(Picker):
     # A step of the search
 
     def _take(self, step: Step[Candidate]) -> None:
-        candidate, count, search = step.candidate, step.sentences, self._search
+        candidate, count = step.candidate, step.sentences
+        search = self._search if candidate in self._search.candidates else self._tuned_search
         with self._containing_failure(candidate):
             self._admit(candidate)
         if candidate not in self.excluded:
@@ -174,15 +210,17 @@ class LevelPicker(Picker):
         self._check_baseline(count)
         self._add_references(self._baseline, candidate, count)
         evidence = self._compare(self._baseline, candidate, count)
-        search.record(candidate, self._descriptions[candidate].info.size, evidence)
-        found = ((c, search.evidence[c].sentences, search.findings[c]) for c in search.tried)
+        info = self._descriptions[candidate].info
+        search.record(candidate, info.size, evidence, bool(info.tuned_for))
+        found = ((c, s.evidence[c].sentences, s.findings[c]) for c, s in self._tried.items())
         self._report(found, candidate)
 
     def _admit(self, candidate: Candidate) -> None:
         """Get its file, which tells for certain whether it fits."""
         if candidate in self.jobs:
             return
-        self.keep_only([self._baseline, candidate, *self._search.still_needed()])
+        needed = [*self._search.still_needed(), *self._tuned_search.still_needed()]
+        self.keep_only([self._baseline, candidate, *needed])
         description = self._obtain(candidate)
         if (
             description

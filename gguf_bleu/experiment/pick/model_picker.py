@@ -56,7 +56,7 @@ class ModelPicker(Picker):
     def previews(self) -> list[Preview]:
         self._plan()
         for model, (first, *_) in self._planned.items():
-            job = self._new_jobs(first)[0]
+            job = self._new_jobs(first.uncalibrated)[0]
             self._settle_prompt(first, self.session.source_of(job).known(job), model.candidates)
         return [self._preview(first) for first, *_ in self._planned.values()]
 
@@ -147,7 +147,7 @@ class ModelPicker(Picker):
         model, label = self._model_of[candidate], self.labels[candidate]
         self._discard_unneeded(candidate)
         if not model.first:
-            description = self._describe(self._new_jobs(candidate)[0])
+            description = self._describe(self._new_jobs(candidate.uncalibrated)[0])
             self._settle_prompt(candidate, description, model.candidates)
         if not (obtained := self._obtain(candidate)) or candidate.server:
             return

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gguf_bleu import events, prompts
+from gguf_bleu import events
 from gguf_bleu.errors import Error, TooLargeError
 from gguf_bleu.events import Bound, Bounds, Note
 from gguf_bleu.experiment import without_references
@@ -106,6 +106,10 @@ class Picker(ABC):
     def _is_indispensable(self, candidate: Candidate) -> bool:
         return False
 
+    def _calibration_translator(self, candidate: Candidate) -> Candidate:
+        """The one that translates its calibration text, if that has no references."""
+        return candidate
+
     def keep_only(self, candidates: Iterable[Candidate]) -> None:
         self.session.keep_only([self._new_jobs(candidate)[0] for candidate in candidates])
 
@@ -130,7 +134,7 @@ class Picker(ABC):
         is_chat = "-chat" in candidate.name.lower() or (description and description.is_for_chat)
         experiment = self.experiment
         if is_chat and experiment.pairs[0].recipes[0].style.name == "auto":
-            experiment = experiment.with_style(prompts.Style("chat"))
+            experiment = experiment.with_chat_prompt()
         elif description and description.info.prompt == "few-shot":
             experiment = without_references.with_examples(experiment, self._emit)
         self._experiments |= dict.fromkeys(levels, experiment)
@@ -156,6 +160,11 @@ class Picker(ABC):
 
     def _obtain(self, candidate: Candidate) -> Description | None:
         """Get its file. None if that turns out to be another candidate's."""
+        if candidate.is_calibrated:
+            experiment = self._experiments.get(candidate, self.experiment)
+            translators = [self._calibration_translator(candidate).uncalibrated]
+            experiment = without_references.with_calibration(experiment, translators, self.session)
+            self._experiments[candidate] = experiment
         jobs = self._new_jobs(candidate)
         description = self._describe(jobs[0])
         for other, of_other in list(self._descriptions.items()):

@@ -88,12 +88,17 @@ class Search(Generic[C]):
         start: C | None = None,
         named: Collection[C] = (),
         seeks_smallest: bool = True,
+        share: float = 1.0,
+        misses: int = _MISSES,
     ) -> None:
-        """`candidates` go from the largest down. Those `named` are tried whatever else is found."""
+        """`candidates` go from the largest down. Those `named` are tried whatever else is found.
+
+        It has that `share` of the risk, and the way down ends after so many `misses` in a row.
+        """
         self.candidates, self.margin, self.schedule = list(candidates), margin, schedule
         self.start, self.named, self.seeks_smallest = start, named, seeks_smallest
-        self._order = LevelOrder(candidates, start)
-        self.shares = self._order.shares
+        self._order, self._misses = LevelOrder(candidates, start), misses
+        self.shares = {candidate: share * part for candidate, part in self._order.shares.items()}
         self.evidence: dict[C, CandidateEvidence] = {}
         self.findings: dict[C, Finding] = {}
         self._risks: dict[C, float] = {}
@@ -103,9 +108,22 @@ class Search(Generic[C]):
     def tried(self) -> list[C]:
         return [candidate for candidate in self.candidates if candidate in self.evidence]
 
-    def record(self, candidate: C, size: int, by_pair: Sequence[Evidence]) -> None:
+    @property
+    def usable(self) -> list[C]:
+        """Those that have been tried, and have not failed since."""
+        return [candidate for candidate in self.tried if candidate not in self._failed]
+
+    def below_best(self) -> list[C]:
+        """Those after the smallest that is shown to be within the margin."""
+        shown = self._with_outcome("within")
+        return self.candidates[self.candidates.index(shown[-1]) + 1 if shown else 0 :]
+
+    def record(
+        self, candidate: C, size: int, by_pair: Sequence[Evidence], is_tuned: bool = False
+    ) -> None:
         name, share = str(self.candidates.index(candidate)), self.shares[candidate]
-        self.evidence[candidate] = CandidateEvidence(name, size, by_pair, share, self.schedule)
+        evidence = CandidateEvidence(name, size, by_pair, share, self.schedule, is_tuned)
+        self.evidence[candidate] = evidence
         judged = verdict.judge([self.evidence[other] for other in self.tried], self.margin)
         for other, findings in zip(self.tried, judged, strict=True):
             self.findings[other], self._risks[other] = findings.worst, findings.risk
@@ -134,7 +152,7 @@ class Search(Generic[C]):
         """The open candidates that could still change the answer, the most urgent first."""
         shown = self._with_outcome("within")
         if self.seeks_smallest or not shown:
-            to_try = self._order.to_try(shown, lambda candidate: candidate not in self._failed)
+            to_try = self._order.to_try(shown, lambda c: c not in self._failed, self._misses)
             yield from filter(self._is_open, to_try)
 
     def _is_open(self, candidate: C) -> bool:

@@ -12,13 +12,13 @@ class OutOfTimeError(Exception):
 class TimeBudget:
     """Listens to the work's events, and ends translating when the time is up.
 
-    Downloads are not counted. Making a level is, but is not cut off, since all of it would be lost.
+    Downloads and tuning are not counted. Quantizing is, but is not cut off, since all of it would be lost.
     """
 
     def __init__(self, seconds: float, emit: Listener) -> None:
         self._emit, self._last = emit, time.monotonic()
         self._deadline = self._last + seconds
-        self._is_downloading = False
+        self._is_paused = False
         self._said: set[Note] = set()
 
     @property
@@ -31,10 +31,10 @@ class TimeBudget:
 
     def listen(self, event: Event) -> None:
         now, progress = time.monotonic(), event.event if isinstance(event, OnNode) else event
-        if self._is_downloading:
+        if self._is_paused:
             self._deadline += now - self._last
         self._last = now
-        self._is_downloading = isinstance(progress, Stage) and progress.name == "download"
+        self._is_paused = isinstance(progress, Stage) and progress.name in ("download", "tune")
         if isinstance(event, Note):
             if event in self._said:  # a model is loaded again for each analysis
                 return

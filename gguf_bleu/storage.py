@@ -119,6 +119,10 @@ def work_folder_of(path: Path) -> Path:
     return beside(path, _RESUMABLE)
 
 
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob("*"))
+
+
 def receipt_of(model_file: Path) -> Path:
     return beside(model_file, ".receipt")
 

@@ -24,6 +24,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hundreds of commands are started, and each would compile all that it imports, PyTorch included.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Tests run side by side. llama.cpp's threads would wait for each other, which takes twice as long.
+os.environ |= {"OMP_THREAD_LIMIT": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def pytest_addoption(parser):
@@ -48,6 +50,11 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Whatever else this machine is doing, speeds are given.
     monkeypatch.setattr("gguf_bleu.engine.contention.MOST_SHARE", float("inf"))
+
+
+@pytest.fixture
+def every_thread(monkeypatch):
+    monkeypatch.delenv("OMP_THREAD_LIMIT")
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,8 @@ from gguf_bleu.text import printable, size
 def pull(models: tuple[str, ...], **given: Any) -> None:
     """Download models without running them, and print their paths.
 
-    A damaged file is fetched again. Levels that are not published are made.
+    A damaged file is fetched again. Levels that are not published are made. The test set and the
+    prompt matter only to tuned levels and --imatrix auto.
 
     \b
     Example:

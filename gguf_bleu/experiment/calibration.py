@@ -1,14 +1,20 @@
 """The sentences that files are calibrated on. They are held out, so that no candidate is scored on them."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from gguf_bleu import prompts, storage
 from gguf_bleu.data.testset import TestSet
 from gguf_bleu.engine.work import Prompt
+from gguf_bleu.errors import Error
 from gguf_bleu.experiment.jobs import Recipe, prompt_format
-from gguf_bleu.weights.model import ModelFile
+from gguf_bleu.weights import levels
+from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.model import ModelFile, inspect
 
 _WANTED_BYTES = 40_000  # of sources and translations, which is enough for any tokenizer
 _LARGEST_SHARE = 0.25
@@ -17,6 +23,26 @@ _STRETCH = 16  # consecutive sentences that count as a document, in a set that n
 
 def fingerprint(source: str) -> str:
     return storage.digest(source)[:12]
+
+
+def _record(sentences_id: str) -> Path:
+    return storage.home() / "calibrations" / f"{storage.digest(sentences_id)[:16]}.json"
+
+
+def seen_by(candidate: Candidate) -> list[str] | None:
+    """The fingerprints of the sentences that a finished file was calibrated on, if it was.
+
+    None if that was done on another machine.
+    """
+    if candidate.is_made or not candidate.files:
+        return []
+    if not candidate.is_here:
+        return None if levels.is_tuned(candidate.level) else []
+    with suppress(Error):  # a damaged file fails when its turn comes
+        if sentences_id := inspect(candidate.files[0].path).calibration:
+            record = _record(sentences_id)
+            return list(json.loads(record.read_bytes())) if record.exists() else None
+    return []
 
 
 def _documents(test_set: TestSet) -> list[list[int]]:
@@ -69,6 +95,14 @@ class CalibrationText:
     @property
     def fingerprints(self) -> list[str]:
         return sorted({fingerprint(source) for text, _ in self.pairs for source in text.sources})
+
+    @property
+    def sentences_id(self) -> str:
+        return storage.digest(self.fingerprints)[:16]
+
+    def remember(self) -> None:
+        """So that its sentences stay held out for any copy of a file that is calibrated on them."""
+        storage.write(_record(self.sentences_id), json.dumps(self.fingerprints).encode())
 
     def by_pair(self, model: ModelFile) -> Iterator[tuple[dict[int, Prompt], dict[int, str]]]:
         of_model = prompt_format(model)

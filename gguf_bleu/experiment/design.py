@@ -24,7 +24,7 @@ from gguf_bleu.experiment.jobs import Job, Profile, Recipe
 from gguf_bleu.paths import as_paths, impersonal
 from gguf_bleu.settings import ARTICLE_TOKENS, ExperimentSettings
 from gguf_bleu.text import counted, listed
-from gguf_bleu.weights import receipts, selection
+from gguf_bleu.weights import selection
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
@@ -102,16 +102,19 @@ class Experiment:
 
     def holding_out(self, candidates: Sequence[Candidate], limit: int | None = None) -> Self:
         """Without the sentences that any of them is, or has been, calibrated on."""
-        seen = {
-            mark for c in candidates for path in c.paths for mark in receipts.calibrated_on(path)
-        }
-        pairs = self.pairs
-        if any(candidate.is_calibrated for candidate in candidates):
-            pairs = [replace(p, calibration=calibration.chosen_from(p.unlimited)) for p in pairs]
-            seen.update(_calibration_text(pairs).fingerprints)
-        return (
-            replace(self, pairs=[_without(pair, seen, limit) for pair in pairs]) if seen else self
-        )
+        earlier = list(map(calibration.seen_by, candidates))
+        seen, pairs = {mark for marks in earlier for mark in marks or ()}, self.pairs
+        is_needed = any(candidate.is_calibrated for candidate in candidates)
+        # Another machine that had this test set has chosen the same sentences from it.
+        if is_needed or None in earlier:
+            chosen = [replace(p, calibration=calibration.chosen_from(p.unlimited)) for p in pairs]
+            seen.update((text := _calibration_text(chosen)).fingerprints)
+            if is_needed:
+                pairs = chosen
+                text.remember()
+        if not seen:
+            return self
+        return replace(self, pairs=[_without(pair, seen, limit) for pair in pairs])
 
     @cached_property
     def _calibration(self) -> calibration.CalibrationText | None:
@@ -135,17 +138,6 @@ class Experiment:
             ]
             for n in range(len(self.pairs[0].recipes))
         ]
-
-    def with_chat_prompt(self) -> Self:
-        """Unless the user has chosen the prompt."""
-        if self.pairs[0].recipes[0].style.name != "auto":
-            return self
-        style = prompts.Style("chat")
-        pairs = [
-            replace(pair, recipes=[replace(recipe, style=style) for recipe in pair.recipes])
-            for pair in self.pairs
-        ]
-        return replace(self, pairs=pairs)
 
     def drawn_at_random(self, count: int, seed: int, limit: int | None) -> Self:
         """With so many sentences of each set. `limit` is the number that the user has asked for."""

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from gguf_bleu import storage
 from gguf_bleu.errors import InputError
+from gguf_bleu.events import Note
 from gguf_bleu.settings import PickSettings, PullSettings
+from gguf_bleu.text import listed
 from gguf_bleu.weights import download, hub, model, selection, supply
 from gguf_bleu.weights.candidates import Candidate
 
@@ -21,27 +23,26 @@ def _is_damaged(candidate: Candidate) -> bool:
 
 def _calibrated(candidates: list[Candidate], pulling: PullSettings) -> list[Candidate]:
     """With the text and the prompt that `pick` would give them."""
-    from gguf_bleu.experiment import without_references
+    from gguf_bleu.experiment import prompt_choice, without_references
     from gguf_bleu.experiment.design import Experiment, with_largest_set
     from gguf_bleu.experiment.session import Session
 
     shared = {field.name for field in fields(PickSettings)} & vars(pulling).keys() - {"imatrix"}
     settings = PickSettings(**{name: getattr(pulling, name) for name in shared})
     whole = Experiment.of(settings, adjust=with_largest_set).holding_out(candidates)
-    found = []
+
+    def with_text(candidate: Candidate, session: Session) -> Candidate:
+        origin = candidate.uncalibrated
+        supply.obtain(origin, whole.weights, session.emit)  # even if it is too large to run here
+        description = session.describe(whole.jobs(origin)[0][0])
+        experiment = prompt_choice.suited_to(origin, description, whole, session.emit)
+        experiment = without_references.with_calibration(experiment, [origin], session)
+        return experiment.jobs(candidate)[0][0].candidate
+
+    names = listed(f"{test_set.name} ({test_set.pair})" for test_set in whole.test_sets)
+    settings.on_event(Note(f"The calibration text is from {names}."))
     with Session(settings) as session:
-        for candidate in candidates:
-            if candidate.is_calibrated:
-                origin = candidate.uncalibrated
-                file = supply.obtain(origin, whole.weights, session.emit)
-                is_for_chat = bool(file.chat_template) and not file.shape.encoder
-                experiment = whole.with_chat_prompt() if is_for_chat else whole
-                if not (is_for_chat or file.shape.encoder):
-                    experiment = without_references.with_examples(experiment, session.emit)
-                experiment = without_references.with_calibration(experiment, [origin], session)
-                candidate = experiment.jobs(candidate)[0][0].candidate
-            found.append(candidate)
-    return found
+        return [with_text(each, session) if each.is_calibrated else each for each in candidates]
 
 
 def run(settings: PullSettings) -> list[Path]:

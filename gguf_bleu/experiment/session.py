@@ -109,6 +109,7 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._servers.close()
         self.executor.close()
 
     def source_of(self, job: Job) -> BackendSource:

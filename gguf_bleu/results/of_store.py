@@ -86,6 +86,7 @@ def _require_fair_samples(runs: Sequence[Run]) -> None:
         "models": {run.info.model.lower() for run in runs},
         "adapters": {run.spec.lora for run in runs},
         "prompts": {str(run.spec.prompt) for run in runs},
+        "samplers": {str(sorted(run.spec.sampling.items())) for run in runs},
     }
     if unlike := [kind for kind, values in kinds.items() if len(values) > 1]:
         raise caveats.cannot_be_ranked(unlike)

@@ -17,7 +17,7 @@ from gguf_bleu.text import counted
 
 _SCORING = {name for name, _, _ in ScoringSettings.options()}
 _INCIDENTAL = {"output", "dry_run", "verbose", "fresh", "discard", "models_dir", "ray"}
-_DIGITS_OF_MADE_FILE = re.compile(r"-[0-9a-f]{8}(?=\.\w+\.gguf$)")
+_DIGITS_OF_MADE_FILE = re.compile(r"-[0-9a-f]{8}(?=\.[\w-]+\.gguf$)")
 
 
 def _hardware(placement: Placement) -> str:

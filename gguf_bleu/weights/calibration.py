@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from gguf_bleu.engine import tasks
@@ -29,8 +28,8 @@ class Calibration(Protocol):
         """As in `en-de, en-fr`."""
 
     @property
-    def fingerprints(self) -> Sequence[str]:
-        """One for each sentence that must not be scored with the file."""
+    def sentences_id(self) -> str:
+        """It goes into the file, and lets this machine tell which sentences must not be scored."""
 
     def by_pair(self, model: ModelFile) -> Iterator[tuple[Mapping[int, Prompt], Mapping[int, str]]]:
         """The prompts, and the text that follows each."""
@@ -53,7 +52,7 @@ def _first_tokens(blocks: Sequence[Block], most: int) -> list[Block]:
 
 def tokenized(calibration: Calibration, model: ModelFile, worker: Worker) -> list[Block]:
     """A block for each language pair."""
-    path: Path = model.files[0]
+    path = model.files[0]
     whole = [worker.call(tasks.answer_block, path, *pair) for pair in calibration.by_pair(model)]
     blocks = _first_tokens(whole, 2 * TOKENS if model.shape.encoder else TOKENS)
     if len(blocks) < len(whole):

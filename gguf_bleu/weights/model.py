@@ -20,6 +20,7 @@ from gguf_bleu.weights.header import Header, TensorInfo
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.I)
 IMATRIX_KEY = "quantize.imatrix.file"
 REQUANTIZED_KEY = "gguf_bleu.requantized_from"
+CALIBRATION_KEY = "gguf_bleu.calibration"
 TUNED_FOR_KEY = "gguf_bleu.tuning.languages"
 TUNING_TOKENS_KEY = "gguf_bleu.tuning.tokens"
 GENERAL_KL_KEY = "gguf_bleu.tuning.general_kl"
@@ -49,6 +50,8 @@ class ModelFile:
     """The same for all levels of one model."""
     lacks_pre_tokenizer: bool = False
     """Its vocabulary is byte-level BPE, and it does not say how text is split before that."""
+    calibration: str | None = None
+    """The id of the sentences that it was calibrated on."""
     tuned_for: str | None = None
     """The language pairs of a tuned file."""
     general_kl: float | None = None
@@ -229,6 +232,7 @@ def _describe(files: list[Path]) -> dict[str, Any]:
         "chat_template": template if isinstance(template, str) else None,
         "imatrix": re.split(r"[/\\]", str(metadata.get(IMATRIX_KEY, "")))[-1] or None,
         "requantized_from": str(metadata.get(REQUANTIZED_KEY, "")) or None,
+        "calibration": str(metadata.get(CALIBRATION_KEY, "")) or None,
         "tuned_for": str(metadata.get(TUNED_FOR_KEY, ""))[:200] or None,
         "general_kl": divergence(GENERAL_KL_KEY),
         "stock_general_kl": divergence(STOCK_GENERAL_KL_KEY),

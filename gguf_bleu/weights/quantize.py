@@ -64,9 +64,13 @@ def _checked_imatrix(
 
 
 def history(candidate: Candidate) -> dict[str, str]:
-    """The metadata that says what a file was made from, if that was quantized already."""
-    is_whole = candidate.made_from in levels.UNQUANTIZED
-    return {} if is_whole else {model.REQUANTIZED_KEY: str(candidate.made_from)}
+    """The metadata that says what a file was made from."""
+    found = {}
+    if candidate.made_from not in levels.UNQUANTIZED:
+        found[model.REQUANTIZED_KEY] = str(candidate.made_from)
+    if candidate.is_calibrated:
+        found[model.CALIBRATION_KEY] = candidate.calibration.sentences_id
+    return found
 
 
 def to_gguf(

@@ -25,8 +25,6 @@ class Receipt(msgspec.Struct):
     """The command that got the file under `--discard`. No other command discards it."""
     origins: list[str] = msgspec.field(default_factory=list)
     """The names of what it was made from."""
-    calibrated_on: list[str] = msgspec.field(default_factory=list)
-    """The fingerprints of the sentences that it must not be scored on."""
     sha256: str | None = None
     """Set when the file is removed."""
     facts: dict[str, Any] | None = None
@@ -58,10 +56,6 @@ def of_removed(file: Path) -> Receipt | None:
     return receipt if receipt and receipt.sha256 else None
 
 
-def calibrated_on(file: Path) -> list[str]:
-    return receipt.calibrated_on if (receipt := _read(file.resolve())) else []
-
-
 def sha256(file: Path, emit: Listener) -> str:
     return str(receipt.sha256) if (receipt := of_removed(file)) else storage.sha256(file, emit)
 
@@ -76,11 +70,7 @@ def require_replaceable(file: Path) -> None:
 
 
 def install(
-    draft: Path,
-    file: Path,
-    discarded_by: str | None = None,
-    origins: Iterable[str] = (),
-    calibrated_on: Iterable[str] = (),
+    draft: Path, file: Path, discarded_by: str | None = None, origins: Iterable[str] = ()
 ) -> None:
     """Give a finished draft the file's name. The caller holds the file's lock."""
     require_replaceable(file)
@@ -88,7 +78,7 @@ def install(
         discarded_by = None  # it takes the place of a file that an earlier command has kept
     storage.sync(draft)
     stat = draft.stat()
-    _save(file, Receipt(stat.st_size, stat.st_mtime, discarded_by, [*origins], [*calibrated_on]))
+    _save(file, Receipt(stat.st_size, stat.st_mtime, discarded_by, list(origins)))
     draft.replace(file)
 
 

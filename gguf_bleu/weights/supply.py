@@ -158,6 +158,12 @@ def download_size(candidates: Iterable[Candidate]) -> int:
     return sum(download.bytes_needed(file) for file in files if file.is_remote)
 
 
+def _begun(candidate: Candidate, options: WeightOptions, emit: Listener) -> int:
+    """The bytes of the work on it that a stopped command has left."""
+    paths = _steps(candidate, options, emit).values() if is_known(candidate) else ()
+    return sum(storage.bytes_in(storage.work_folder_of(path)) for path in paths)
+
+
 def tuning_time(candidate: Candidate) -> str:
     from gguf_bleu.weights import tuning
 
@@ -167,7 +173,7 @@ def tuning_time(candidate: Candidate) -> str:
 def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener) -> None:
     """Check that the disk has room for all of them, and say what will be downloaded or tuned."""
     needs: list[dict[object, int]] = []
-    to_tune: dict[Candidate, None] = {}
+    to_tune: dict[Candidate, int] = {}
     for candidate in list(candidates):
         done = _made_so_far(candidate, options, emit)
         to_make = (level for level in candidate.levels_to_make if level not in done)
@@ -176,7 +182,8 @@ def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener
             {(candidate.name, made, imatrix.get(made)): candidate.size_at(made) for made in to_make}
         )
         if candidate.made_from and levels.is_tuned(candidate.level) and candidate.level not in done:
-            to_tune[candidate] = None
+            # Besides its own file, it needs as much again. Some of that may be there already.
+            to_tune[candidate] = candidate.size - _begun(candidate, options, emit)
         if done:
             candidates = [other for other in candidates if other != candidate]
         else:
@@ -186,8 +193,7 @@ def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener
     # Each is removed before the next is got, but for the files that they share.
     largest = max((sum(need.values()) for need in needs), default=0)
     needed = largest if options.discarded_by else sum(ChainMap(*needs).values())
-    while_tuning = max((candidate.size for candidate in to_tune), default=0)
-    storage.require_room(options.models, needed + while_tuning)
+    storage.require_room(options.models, needed + max(to_tune.values(), default=0))
     for candidate in to_tune:
         emit(Note(f"Tuning {candidate.untuned.label} will take {tuning_time(candidate)}."))
     if total := download_size(candidates):
@@ -255,9 +261,8 @@ def _make(
             quantize_to(path := spare, candidate.untuned)
         return path
 
-    is_converted = level == candidate.converted_level
     with storage.draft_of(target) as draft:
-        if is_converted:
+        if level == candidate.converted_level:
             from gguf_bleu.weights import convert
 
             emit(Stage("convert", candidate.name))
@@ -271,6 +276,4 @@ def _make(
         else:
             quantize_to(draft, candidate)
         origins = filter(None, [candidate.name, candidate.repository])
-        has_seen_text = candidate.is_calibrated and not is_converted
-        seen = candidate.calibration.fingerprints if has_seen_text else ()
-        receipts.install(draft, target, options.discarded_by, origins, seen)
+        receipts.install(draft, target, options.discarded_by, origins)

@@ -54,7 +54,7 @@ def _general_kl(path: Path, origin: ModelFile, folder: Path, threads: int) -> fl
 def _require_room(folder: Path, file_size: int, tuned: list[TensorInfo], tokens: int) -> None:
     """The records of the original model are gone before a stock file is made for comparison."""
     records = sum(2 * tokens * min(tensor.shape[:2]) for tensor in tuned)
-    present = sum(path.stat().st_size for path in folder.glob("*"))
+    present = storage.bytes_in(folder)
     storage.require_room(folder.parent, file_size + max(records, file_size) - present)
 
 

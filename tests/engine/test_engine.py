@@ -79,7 +79,7 @@ def test_characters_that_span_tokens_come_out_whole_and_output_stops_at_the_line
 
 
 @pytest.mark.parametrize("arch", ["llama", "gemma2", "mamba", "jamba"])
-def test_a_batch_gives_what_one_sentence_at_a_time_does(arch, tmp_path):
+def test_a_batch_gives_what_one_sentence_at_a_time_does(arch, tmp_path, every_thread):
     """Plain, sliding-window, recurrent and hybrid. Alone, nothing is shared or reused."""
     model, block = random_models.build(tmp_path / "m.gguf", arch=arch), random_block()
     alone = engine.block(

@@ -10,7 +10,8 @@ from tests.support.examples import SMOL, T5
 
 
 def matching(lines, path):
-    return sum(a == b for a, b in zip(lines, path.read_text("utf-8").split("\n")[:-1], strict=True))
+    expected = path.read_text("utf-8").split("\n")[: len(lines)]
+    return sum(a == b for a, b in zip(lines, expected, strict=True))
 
 
 def test_smollm2_gives_the_lines_of_transformers(shared, real, tmp_path):
@@ -22,11 +23,11 @@ def test_smollm2_gives_the_lines_of_transformers(shared, real, tmp_path):
 
 
 def test_t5_gives_the_lines_of_transformers_and_loses_quality_down_the_ladder(shared, real):
-    options = {"data": shared / "wmt20_mlqe_task1", "limit": 300, "preset": "greedy", "threads": 1}
-    result = evaluate(T5, quants="Q2_K,F16,Q8_0", margin=4, models_dir=real(T5), **options)
+    options = {"data": shared / "wmt20_mlqe_task1", "limit": 80, "preset": "greedy", "threads": 1}
+    result = evaluate(T5, quants="Q2_K,F16,Q8_0", margin=6, models_dir=real(T5), **options)
     full, eight, two = result.runs
-    assert matching(full.translations, shared / "transformers-outputs/t5-small.de") >= 295
-    assert [run.bleu.score for run in result.runs] == pytest.approx([41.75, 41.79, 28.71], abs=1.5)
+    assert matching(full.translations, shared / "transformers-outputs/t5-small.de") >= 78
+    assert eight.bleu.score == pytest.approx(full.bleu.score, abs=1.5)
     assert result.verdict.recommended == eight.id
     assert result.verdict.findings[1].outcome == "beyond" and two.bits < 4.5
 

@@ -89,7 +89,8 @@ def test_nodes_copy_the_callers_files_measure_against_each_other_and_discard(
 ):
     nodes = cluster.add(), cluster.add()
     random_models.build_lora(tmp_path / "tuned.gguf")
-    arguments = tiny, "--quants", "F16,Q8_0,Q4_0", "--lora", "tuned.gguf", "--likelihood", *QUICK
+    levels = "--quants", "F16,Q8_0,tuned-Q4_0"
+    arguments = tiny, *levels, "--lora", "tuned.gguf", "--likelihood", *QUICK
     result = commands.run_json("eval", *arguments, "--ray", cluster.address, "--discard")
     expected = alone(tmp_path, *arguments)[0]
     for field in ("label", "scores", "perplexity", "kl", "lora"):

@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from gguf_bleu import InputError, RunError, compare, evaluate, pick, report, use
@@ -122,6 +123,18 @@ def test_passing_faults_are_retried_and_a_lasting_one_keeps_the_work(server):
         evaluate(server.url, parallel=1, seed=1, **SET)
     server.fault = lambda request: None
     assert evaluate(server.url, seed=1, **SET).runs[0].n == 20 and len(server.requests) < 23
+
+
+def test_a_connection_that_drops_at_the_first_sentence_is_retried(server, monkeypatch):
+    send, drops = httpx2.Client.request, [httpx2.ReadError("dropped")]
+
+    def dropping(client, method, url, json):
+        if drops and "top_k" in (json or {}):
+            raise drops.pop()
+        return send(client, method, url, json=json)
+
+    monkeypatch.setattr(httpx2.Client, "request", dropping)
+    assert evaluate(server.url, **SET).runs[0].n == 20 and not drops
 
 
 def test_wrong_names_addresses_and_options_get_their_cause(server):

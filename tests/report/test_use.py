@@ -36,6 +36,14 @@ def test_each_program_gives_a_real_models_translations(real, program):
     assert same_lines(evaluate(SMOL, models_dir=real(SMOL), **options), program) >= 9
 
 
+@pytest.mark.parametrize("program", ["llama-server", "ollama"])
+def test_the_stock_programs_run_a_tuned_file(program):
+    size = random_models.Size(1, 256, 4, 4, 256)
+    model = random_models.build_scripted(Path("m.gguf"), [" Das", " Boot"], size=size)
+    result = evaluate(f"{model}:tuned-Q3_K_M", data="sample", limit=2, preset="greedy", shots=0)
+    assert result.runs[0].translations == ["Das Boot"] * 2 and same_lines(result, program) == 2
+
+
 def test_python_runs_t5_and_is_its_default(real):
     result = evaluate(T5, models_dir=real(T5), **BRIEF | {"max_tokens": 60})
     assert same_lines(result, "python") == 8

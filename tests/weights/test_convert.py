@@ -69,8 +69,6 @@ def test_a_quantized_file_is_quantized_again_only_if_asked(tiny):
 
 def test_levels_that_need_an_importance_matrix_take_either_format(tmp_path):
     source = random_models.build(tmp_path / "m.gguf", random_models.Size(1, 256, 4, 4, 256))
-    with pytest.raises(InputError, match="--imatrix"):
-        pull(f"{source}:IQ2_XXS")
     names = [t.name for t in header.read(source).tensors if len(t.shape) == 2 and "blk" in t.name]
     sums = np.linspace(1, 9, 256, dtype=np.float32)
     old, new = tmp_path / "old.dat", tmp_path / "new.gguf"

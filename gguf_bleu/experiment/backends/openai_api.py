@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
@@ -21,7 +21,7 @@ TRIES, LONGEST_PAUSE = 8, 60  # about two minutes in all
 _TIMEOUT = httpx2.Timeout(
     600, connect=10
 )  # a request may wait for a slot, or for its model to load
-_PASSING = (408, 409, 425, 429, 500, 502, 503, 504, 529)
+_TRANSIENT = (408, 409, 425, 429, 500, 502, 503, 504, 529)
 _LONGEST_QUOTE = 200
 Messages = Sequence[Mapping[str, str]]
 
@@ -30,7 +30,7 @@ class RefusedError(InputError):
     """The server does not take that request."""
 
 
-class _PassingError(Exception):
+class _TransientError(Exception):
     def __init__(self, cause: str, seconds_to_wait: float = 0) -> None:
         super().__init__(cause)
         self.seconds_to_wait = seconds_to_wait
@@ -94,7 +94,7 @@ def key() -> str:
 
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    asked = error.seconds_to_wait if isinstance(error, _PassingError) else 0
+    asked = error.seconds_to_wait if isinstance(error, _TransientError) else 0
     return min(max(asked, tenacity.wait_exponential_jitter()(state)), LONGEST_PAUSE)
 
 
@@ -112,10 +112,7 @@ class Client:
             trust_env=not is_local(address),  # text for this machine goes through no proxy
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._closed.set()
         self._http.close()
 
@@ -129,7 +126,7 @@ class Client:
 
     def _request(self, method: str, path: str, kind: type[T], body: object = None) -> T:
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
+            retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self._closed),
             wait=_pause,
             sleep=tenacity.sleep_using_event(self._closed),
@@ -137,7 +134,7 @@ class Client:
         )
         try:
             return msgspec.json.decode(retrying(self._send, method, path, body), type=kind)
-        except _PassingError as error:
+        except _TransientError as error:
             raise RunError(
                 f"{self.address} {error}, {TRIES} times in a row.\n"
                 "Run the same command again when it works: finished work is kept."
@@ -153,7 +150,7 @@ class Client:
             response = self._http.request(method, f"{self.address}/{path}", json=body)
         except (httpx2.HTTPError, httpx2.InvalidURL):
             if self._has_answered:
-                raise _PassingError("did not answer") from None
+                raise _TransientError("did not answer") from None
             raise RunError(
                 f"{self.address} cannot be reached.\nStart the server, or check its address."
             ) from None
@@ -167,9 +164,9 @@ class Client:
             )
         text = response.text.replace(self._key, "***") if self._key else response.text
         cause = f"answered {status}: {one_line(text)[:_LONGEST_QUOTE]}".removesuffix(": ")
-        if status in _PASSING:
+        if status in _TRANSIENT:
             seconds = response.headers.get("Retry-After", "")
-            raise _PassingError(cause, float(seconds) if seconds.isdecimal() else 0)
+            raise _TransientError(cause, float(seconds) if seconds.isdecimal() else 0)
         raise RefusedError(
             f"{self.address}/{path} {cause}\nCheck the address, the model's name and --prompt."
         )

@@ -38,14 +38,14 @@ def _entry(client: Client, name: str) -> dict[str, Any]:
     return next(iter(entries.values()), {})  # llama-server answers to any name
 
 
-def _lasting_entry(client: Client, name: str) -> dict[str, Any]:
+def _stable_entry(client: Client, name: str) -> dict[str, Any]:
     """Without what changes by itself: some servers give the present time as the model's date."""
     first = _entry(client, name)
     time.sleep(_CLOCK_TICK)
     return {key: value for key, value in _entry(client, name).items() if first.get(key) == value}
 
 
-def _lasting_answer(client: Client, name: str, continues_text: bool) -> str | None:
+def _stable_answer(client: Client, name: str, continues_text: bool) -> str | None:
     """It tells of an adapter or template that the description lacks. None if it varies by itself."""
     prompt = _QUESTION if continues_text else [{"role": "user", "content": _QUESTION}]
     fields = {"model": name, "max_tokens": 16, "temperature": 0, "seed": 0}
@@ -67,14 +67,14 @@ class ServedModel:
 
     @classmethod
     def ask(cls, client: Client, name: str) -> Self:
-        entry = _lasting_entry(client, name)
+        entry = _stable_entry(client, name)
         name = name or str(entry.get("id"))
         try:
             answer = client.complete(_PROBE, {"model": name, "max_tokens": 1})
             continues_text = 0 < answer.tokens.prompt_tokens <= _MOST_TOKENS_OF_PROBE
         except RefusedError:
             continues_text = False
-        example = _lasting_answer(client, name, continues_text)
+        example = _stable_answer(client, name, continues_text)
         return cls(name, storage.digest([client.address, name, entry, example]), continues_text)
 
     def complete(self, client: Client, prompt: str | Messages, fields: Mapping[str, Any]) -> Answer:

@@ -30,6 +30,7 @@ from gguf_bleu.runs.schema import Translation
 from gguf_bleu.settings import ARTICLE_TOKENS, USUAL_CONTEXT
 
 USUAL_REQUESTS = 8
+_HARMLESS = "1"  # a source that no server refuses for its length or its content
 _NO_REASONING = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -64,7 +65,7 @@ class ServerBackend(Backend):
         if not (self._chat_answers or self._model.continues_text):
             self._emit(Note(f"{self._client.address} may put this prompt into its own template."))
         began, tokens, done = time.monotonic(), 0, count - len(missing)
-        self._further_fields = self._accepted_fields(missing[0])
+        self._further_fields = self._accepted_fields()
         # Its threads do not keep the process from ending, so Ctrl-C does not wait for the server.
         with ThreadPool(self._job.recipe.placement.parallel or USUAL_REQUESTS) as pool:
             for row in pool.imap_unordered(self._translated, missing):
@@ -78,8 +79,8 @@ class ServerBackend(Backend):
     def measure(self, run: Run, wanted: Set[int], baseline: KlBaseline | None) -> Iterator[Update]:
         raise InputError(f"{self._client.address} gives no likelihoods.\nLeave out --likelihood.")
 
-    def _prompt(self, n: int) -> str | Messages:
-        job, source = self._job, self._job.test_set.sources[n]
+    def _prompt(self, source: str) -> str | Messages:
+        job = self._job
         if self._chat_answers:
             return prompts.messages(job.test_set.languages, job.recipe.examples, source)
         return "".join(part.text for part in prompts.fill(self._layout, source))
@@ -88,13 +89,13 @@ class ServerBackend(Backend):
     def _layout(self) -> prompts.Layout:
         return self._job.layout(prompts.PromptFormat(), self._style)
 
-    def _accepted_fields(self, n: int) -> dict[str, object]:
+    def _accepted_fields(self) -> dict[str, object]:
         """Those beyond OpenAI's own, which a strict server refuses."""
         sampling = self._job.recipe.sampling
         further = sampling.for_llama_server(USUAL_CONTEXT)
         further |= _NO_REASONING if self._chat_answers else {}
         with suppress(RefusedError):
-            self._model.complete(self._client, self._prompt(n), further | {"max_tokens": 1})
+            self._model.complete(self._client, self._prompt(_HARMLESS), further | {"max_tokens": 1})
             return further
         if sampling.top_k or sampling.repeat_penalty != 1:
             self._emit(Note(f"{self._client.address} takes neither top-k nor a repeat penalty."))
@@ -116,10 +117,11 @@ class ServerBackend(Backend):
     def _ask(self, n: int, limit: int, **fields: object) -> Answer:
         seed = self._job.recipe.seed * 1_000_003 + self._job.test_set.held_out + n
         fields |= self._further_fields | {"max_tokens": limit, "seed": seed % 2**31}
+        source = self._job.test_set.sources[n]
         try:
-            return self._model.complete(self._client, self._prompt(n), fields)
+            return self._model.complete(self._client, self._prompt(source), fields)
         except RefusedError as error:
-            cause, source = str(error).partition("\n")[0], self._job.test_set.sources[n]
+            cause = str(error).partition("\n")[0]
             raise RefusedError(
                 f"For the sentence {source[:60]!r}, {cause}\nCheck the model's name and --prompt. "
                 "If only this sentence fails, give the server a longer context, or remove it."

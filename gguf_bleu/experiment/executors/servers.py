@@ -22,6 +22,8 @@ class Servers(BackendSource):
         self._emit, self._is_fresh = emit, is_fresh
         self._seen: set[str] = set()
         self._models: dict[str, ServedModel] = {}
+        self._clients: dict[str, openai_api.Client] = {}
+        """Each knows that its server has answered, and so retries when a connection is lost."""
         self._keyed_host: str | None = None
 
     def known(self, job: Job) -> Description:
@@ -33,13 +35,18 @@ class Servers(BackendSource):
         self.check(job)
         given = str(job.candidate.server)
         address, _, name = given.partition("#")
-        with openai_api.Client(address) as client:
-            if given not in self._models:
-                self._emit(Stage("check", given))
-                self._models[given] = ServedModel.ask(client, name)
-            backend = ServerBackend(job, self._models[given], client, self._emit)
-            self._tell_of_stored_run(backend.describe().run_id, address)
-            yield backend
+        if address not in self._clients:
+            self._clients[address] = openai_api.Client(address)
+        if given not in self._models:
+            self._emit(Stage("check", given))
+            self._models[given] = ServedModel.ask(self._clients[address], name)
+        backend = ServerBackend(job, self._models[given], self._clients[address], self._emit)
+        self._tell_of_stored_run(backend.describe().run_id, address)
+        yield backend
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
 
     def _tell_of_stored_run(self, run_id: str, address: str) -> None:
         """Not every change of a server's settings can be seen from outside."""

@@ -10,7 +10,7 @@ from functools import partial
 from gguf_bleu import events
 from gguf_bleu.errors import Error, TooLargeError
 from gguf_bleu.events import Bound, Bounds, Note
-from gguf_bleu.experiment import without_references
+from gguf_bleu.experiment import prompt_choice, without_references
 from gguf_bleu.experiment.backends import Description
 from gguf_bleu.experiment.design import Experiment
 from gguf_bleu.experiment.executors import Task
@@ -131,12 +131,7 @@ class Picker(ABC):
         self, candidate: Candidate, description: Description | None, levels: Iterable[Candidate]
     ) -> None:
         """All those levels get the prompt that suits this one."""
-        is_chat = "-chat" in candidate.name.lower() or (description and description.is_for_chat)
-        experiment = self.experiment
-        if is_chat and experiment.pairs[0].recipes[0].style.name == "auto":
-            experiment = experiment.with_chat_prompt()
-        elif description and description.info.prompt == "few-shot":
-            experiment = without_references.with_examples(experiment, self._emit)
+        experiment = prompt_choice.suited_to(candidate, description, self.experiment, self._emit)
         self._experiments |= dict.fromkeys(levels, experiment)
 
     def _preview(self, candidate: Candidate) -> Preview:

@@ -42,7 +42,7 @@ def step_to_tell_apart(stock: Search[C], tuned: Search[C]) -> Step[C] | None:
     if "within" in (old.outcome, new.outcome) or new.breaks or new.at_most < old.at_least:
         return None
     counts, limit = [search.evidence[each].sentences for search, each in both], stock.schedule.limit
-    widths = old.loss - old.at_least, new.at_most - new.loss
+    widths = old.loss - old.at_least, new.loss - new.at_least
     at_limit = sum(w * math.sqrt(count / limit) for w, count in zip(widths, counts, strict=True))
     if min(counts) == limit or at_limit >= old.loss - new.loss:
         return None

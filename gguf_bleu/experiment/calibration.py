@@ -1,7 +1,8 @@
 """The sentences that files are calibrated on. They are held out, so that no candidate is scored on them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,15 +19,48 @@ from gguf_bleu.weights.model import ModelFile, inspect
 
 _WANTED_BYTES = 40_000  # of sources and translations, which is enough for any tokenizer
 _LARGEST_SHARE = 0.25
+_FEWEST_SENTENCES = 5
 _STRETCH = 16  # consecutive sentences that count as a document, in a set that names none
 
 
-def fingerprint(source: str) -> str:
-    return storage.digest(source)[:12]
+def fingerprint(sentence: str) -> str:
+    return storage.digest(sentence)[:12]
 
 
-def _record(sentences_id: str) -> Path:
-    return storage.home() / "calibrations" / f"{storage.digest(sentences_id)[:16]}.json"
+def fingerprints(pairs: Iterable[tuple[TestSet, Recipe]]) -> list[str]:
+    """Of both sides, since a later command may reverse a pair, and of the prompt's examples."""
+    rows = (row for text, recipe in pairs for row in (*text.rows, *recipe.examples))
+    return sorted({fingerprint(sentence) for row in rows for sentence in row if sentence})
+
+
+def sources_among(test_set: TestSet, seen: Set[str]) -> set[str]:
+    """Those of the pairs that have either side among these fingerprints.
+
+    A reference that several sources share, such as "OK", does not make them one sentence.
+    """
+    rows = set(test_set.rows)
+    uses = Counter(reference for _, *references in rows for reference in set(references))
+    return {
+        source
+        for source, *references in rows
+        if any(
+            fingerprint(side) in seen for side in (source, *(r for r in references if uses[r] == 1))
+        )
+    }
+
+
+def sentences_id(seen: Sequence[str]) -> str:
+    return storage.digest(seen)[:16]
+
+
+def remember(seen: Sequence[str]) -> None:
+    """So that those sentences stay held out for any copy of a file that is calibrated on them."""
+    storage.write(_record(sentences_id(seen)), json.dumps(seen).encode())
+
+
+def _record(key: str) -> Path:
+    """The key may be any text that a file's header has."""
+    return storage.home() / "calibrations" / f"{storage.digest(key)[:16]}.json"
 
 
 def seen_by(candidate: Candidate) -> list[str] | None:
@@ -39,8 +73,8 @@ def seen_by(candidate: Candidate) -> list[str] | None:
     if not candidate.is_here:
         return None if levels.is_tuned(candidate.level) else []
     with suppress(Error):  # a damaged file fails when its turn comes
-        if sentences_id := inspect(candidate.files[0].path).calibration:
-            record = _record(sentences_id)
+        if key := inspect(candidate.files[0].path).calibration:
+            record = _record(key)
             return list(json.loads(record.read_bytes())) if record.exists() else None
     return []
 
@@ -69,7 +103,10 @@ def chosen_from(test_set: TestSet) -> TestSet:
             wanted -= sum(
                 len((sources[n] + (references[n] or sources[n])).encode()) for n in document
             )
-    distinct = {fingerprint(sources[n]): n for n in numbers or min(documents, key=len)}
+    for document in sorted(documents, key=len):  # if the set is small, or its documents are large
+        if len(numbers) < _FEWEST_SENTENCES and document[0] not in numbers:
+            numbers += document
+    distinct = {fingerprint(sources[n]): n for n in numbers}
     return test_set.select([distinct[key] for key in sorted(distinct)])
 
 
@@ -78,6 +115,7 @@ class CalibrationText:
     """For each language pair, its sentences and the recipe whose prompt they get."""
 
     pairs: Sequence[tuple[TestSet, Recipe]]
+    sentences_id: str
 
     @cached_property
     def digest(self) -> str:
@@ -91,18 +129,6 @@ class CalibrationText:
     @property
     def languages(self) -> str:
         return ", ".join(str(text.pair) for text, _ in self.pairs)
-
-    @property
-    def fingerprints(self) -> list[str]:
-        return sorted({fingerprint(source) for text, _ in self.pairs for source in text.sources})
-
-    @property
-    def sentences_id(self) -> str:
-        return storage.digest(self.fingerprints)[:16]
-
-    def remember(self) -> None:
-        """So that its sentences stay held out for any copy of a file that is calibrated on them."""
-        storage.write(_record(self.sentences_id), json.dumps(self.fingerprints).encode())
 
     def by_pair(self, model: ModelFile) -> Iterator[tuple[dict[int, Prompt], dict[int, str]]]:
         of_model = prompt_format(model)

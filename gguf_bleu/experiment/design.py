@@ -29,7 +29,10 @@ from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
 S = TypeVar("S", bound=ExperimentSettings)
-_FEWEST_TO_CALIBRATE = 5
+_CALIBRATED_ELSEWHERE = (
+    "A file was calibrated on another machine, so its sentences are not known here. Those that "
+    "gguf-bleu would choose from this test set are held out."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,8 @@ class Experiment:
     """The user's files that it reads."""
     command: list[str] | None
     """Its name and options. Each job adds its own model, so that no run tells of the others."""
+    calibration_id: str = ""
+    """That of the sentences that files are calibrated on, if any is."""
 
     @classmethod
     def of(
@@ -103,22 +108,25 @@ class Experiment:
     def holding_out(self, candidates: Sequence[Candidate], limit: int | None = None) -> Self:
         """Without the sentences that any of them is, or has been, calibrated on."""
         earlier = list(map(calibration.seen_by, candidates))
-        seen, pairs = {mark for marks in earlier for mark in marks or ()}, self.pairs
+        seen = {mark for marks in earlier for mark in marks or ()}
+        pairs, calibration_id = self.pairs, ""
         is_needed = any(candidate.is_calibrated for candidate in candidates)
-        # Another machine that had this test set has chosen the same sentences from it.
         if is_needed or None in earlier:
             chosen = [replace(p, calibration=calibration.chosen_from(p.unlimited)) for p in pairs]
-            seen.update((text := _calibration_text(chosen)).fingerprints)
+            seen.update(marks := calibration.fingerprints(_calibration_pairs(chosen)))
             if is_needed:
-                pairs = chosen
-                text.remember()
+                pairs, calibration_id = chosen, calibration.sentences_id(marks)
+                calibration.remember(marks)
         if not seen:
             return self
-        return replace(self, pairs=[_without(pair, seen, limit) for pair in pairs])
+        notes = [_CALIBRATED_ELSEWHERE] if None in earlier else []
+        pairs = [_without(pair, seen, limit, notes) for pair in pairs]
+        return replace(self, pairs=pairs, calibration_id=calibration_id)
 
     @cached_property
     def _calibration(self) -> calibration.CalibrationText | None:
-        return _calibration_text(self.pairs) if self.pairs[0].calibration else None
+        pairs = _calibration_pairs(self.pairs)
+        return calibration.CalibrationText(pairs, self.calibration_id) if pairs else None
 
     def jobs(self, candidate: Candidate) -> list[list[Job]]:
         """For each recipe, a job in every language pair."""
@@ -154,25 +162,24 @@ class Experiment:
         return replace(self, pairs=pairs)
 
 
-def _calibration_text(pairs: Sequence[PairSetup]) -> calibration.CalibrationText:
+def _calibration_pairs(pairs: Sequence[PairSetup]) -> list[tuple[TestSet, Recipe]]:
     """With the first recipe's prompt, so that all recipes are tried on one file."""
-    return calibration.CalibrationText(
-        [(p.calibration, p.recipes[0]) for p in pairs if p.calibration]
-    )
+    return [(pair.calibration, pair.recipes[0]) for pair in pairs if pair.calibration]
 
 
-def _without(pair: PairSetup, fingerprints: set[str], limit: int | None) -> PairSetup:
+def _without(pair: PairSetup, seen: set[str], limit: int | None, notes: list[str]) -> PairSetup:
+    """`seen` has the fingerprints of the sentences to hold out."""
     whole = pair.unlimited
-    held = {source for source in whole.sources if calibration.fingerprint(source) in fingerprints}
-    if not held:
+    if not (held := calibration.sources_among(whole, seen)):
         return pair
     rest = whole.without(held, None)
-    if not rest.sources or (pair.calibration and pair.calibration.count < _FEWEST_TO_CALIBRATE):
+    if not rest.sources:
         raise InputError(
             f"{whole.name} has {counted(whole.count, 'sentence')}, too few to calibrate a file on "
             "some and to score it on the others.\nGive a larger test set."
         )
-    scored = replace(whole.without(held, limit), notes=rest.notes) if limit else rest
+    notes = [*rest.notes, *notes, *limit_notes(rest.name, limit, rest.count)]
+    scored = replace(whole.without(held, limit) if limit else rest, notes=tuple(notes))
     return replace(pair, test_set=scored, unlimited=rest, profile=Profile.of(rest))
 
 

@@ -260,8 +260,7 @@ def _run(settings: EvalSettings) -> Result:
         with suppress(InputError):  # a baseline that cannot run fails as its own job
             experiment = _with_needed_examples(experiment, candidates[0], session, settings.dry_run)
         if not settings.dry_run:
-            in_order = sorted(candidates, key=lambda candidate: candidate.is_calibrated)
-            translators = [candidate.uncalibrated for candidate in in_order]
+            translators = [candidate.uncalibrated for candidate in candidates]
             experiment = without_references.with_calibration(experiment, translators, session)
         grid = _grid(experiment, candidates, settings.only_fitting)
         evaluation = _Evaluation(grid, session, scorings, settings.likelihood)

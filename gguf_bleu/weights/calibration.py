@@ -6,6 +6,7 @@ from typing import Protocol
 
 from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.engine.work import CALIBRATION_LOGITS, MAX_PARALLEL, Block, Prompt, Request
 from gguf_bleu.errors import InputError, TooLargeError
@@ -39,6 +40,10 @@ def token_count(blocks: Sequence[Block]) -> int:
     return sum(len(b.prefix) + sum(r.length for r in b.requests.values()) for b in blocks)
 
 
+def _most_tokens(shape: Shape) -> int:
+    return 2 * TOKENS if shape.encoder else TOKENS
+
+
 def _first_tokens(blocks: Sequence[Block], most: int) -> list[Block]:
     """The blocks take turns, so that each gets about as many sentences."""
     kept: list[dict[int, Request]] = [{} for _ in blocks]
@@ -54,7 +59,7 @@ def tokenized(calibration: Calibration, model: ModelFile, worker: Worker) -> lis
     """A block for each language pair."""
     path = model.files[0]
     whole = [worker.call(tasks.answer_block, path, *pair) for pair in calibration.by_pair(model)]
-    blocks = _first_tokens(whole, 2 * TOKENS if model.shape.encoder else TOKENS)
+    blocks = _first_tokens(whole, _most_tokens(model.shape))
     if len(blocks) < len(whole):
         raise InputError(
             f"The prompts are too long to calibrate on: all of them must fit {TOKENS:,} tokens.\n"
@@ -63,20 +68,17 @@ def tokenized(calibration: Calibration, model: ModelFile, worker: Worker) -> lis
     return blocks
 
 
-def require_memory(model: ModelFile, blocks: Sequence[Block], largest_matrix: int = 0) -> None:
-    """For one layer's work. The weights are mapped, so they need none.
-
-    `largest_matrix` is the number of weights in the largest that is tuned, if any is.
-    """
-    shape, tokens = model.shape, token_count(blocks)
+def require_memory(name: str, shape: Shape, is_for_tuning: bool) -> None:
+    """For one layer's work and the KV cache. The weights are mapped, so they need none."""
+    tokens = _most_tokens(shape)
     values = min(CALIBRATION_LOGITS, tokens * shape.vocabulary) + 4 * tokens * shape.hidden
     if shape.encoder:  # without flash attention, in each of its two stacks
         values += 3 * shape.heads * (tokens // 2) ** 2
-    if largest_matrix:
-        values += 4 * largest_matrix + shape.hidden * (shape.hidden + 2 * tokens)
+    if is_for_tuning:  # a Hessian, and some copies of a matrix and of its inputs
+        values += shape.hidden * (shape.hidden + 4 * shape.width + 2 * tokens)
     needed = _PROCESS_MEMORY + 4 * values + tokens * sum(shape.cache_per_token)
     if needed > (capacity := Machine.measure(()).capacity):
         raise TooLargeError(
-            f"Calibrating {model.files[0].name} needs {size_up(needed)} of RAM, and this machine "
+            f"Calibrating {name} needs {size_up(needed)} of RAM, and this machine "
             f"can give {size(capacity)}.\nMake the file on a machine with more, and copy it here."
         )

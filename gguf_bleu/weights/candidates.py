@@ -186,7 +186,7 @@ class Candidate:
 def nothing_to_tune(name: str) -> InputError:
     return InputError(
         f"{name} has no file that is precise enough to tune a level from.\n"
-        f"Give its checkpoint, or its F16, BF16 or {levels.TUNABLE} file."
+        f"Give its checkpoint, or its F16, BF16 or {levels.TUNING_ORIGIN} file."
     )
 
 

@@ -80,10 +80,10 @@ def make(
     with storage.locked(path, emit):
         if path.exists():
             return
+        calibration.require_memory(candidate.name, origin.shape, is_for_tuning=False)
         emit(Stage("calibrate", candidate.name))
         with Worker(emit, verbose) as worker:
             blocks = calibration.tokenized(candidate.calibration, origin, worker)
-            calibration.require_memory(origin, blocks)
             threads = Machine.measure(()).cores
             found = worker.call(tasks.importance, origin.files, blocks, threads, candidate.name)
         with storage.draft_of(path) as draft:

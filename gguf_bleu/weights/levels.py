@@ -16,7 +16,7 @@ BITS = {
 UNQUANTIZED = ("F16", "BF16", "F32")
 IGNORE_IMATRIX = (*UNQUANTIZED, "Q8_0")
 USUAL = "Q4_K_M"
-TUNABLE = "Q8_0"
+TUNING_ORIGIN = "Q8_0"
 """The only quantized level that others are tuned from."""
 _NEED_IMATRIX = ("IQ1", "IQ2", "IQ3_XXS", "IQ3_XS", "Q2_K_S")
 ALL = "all"
@@ -110,4 +110,4 @@ def check_makeable(level: str) -> None:
 
 def can_make(level: str, origin: str | None) -> bool:
     """Without `--requantize`. Tuning gains far more than is lost by starting from Q8_0."""
-    return origin in UNQUANTIZED or (is_tuned(level) and origin == TUNABLE)
+    return origin in UNQUANTIZED or (is_tuned(level) and origin == TUNING_ORIGIN)

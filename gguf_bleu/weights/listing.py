@@ -89,9 +89,8 @@ class Listing:
     def _matching(self, level: str | None) -> list[Published]:
         """Q4_K_XL also names UD-Q4_K_XL, unless a file has exactly that."""
         exact = [model for model in self.models if str(model.level).lower() == str(level).lower()]
-        alike = (
-            model for model in self.models if level and levels.type_in(model.level or "") == level
-        )
+        stock = (model for model in self.models if not levels.is_tuned(model.level))
+        alike = (model for model in stock if level and levels.type_in(model.level or "") == level)
         return [model for model in exact or alike if not self._is_side_file(model)]
 
     def _take(self, level: str | None) -> Candidate:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,14 +87,15 @@ def on_this_machine(quants: Sequence[str], options: WeightOptions, emit: Listene
     for entry in local.everywhere(options.models):
         if entry.path.is_dir():
             continue
-        unusable.append(entry.name)
-        with suppress(Error, OSError):
+        try:
             candidate = _as_candidate(entry, options)
             identity = model.inspect(candidate.files[0].path).identity
+        except (Error, OSError):
+            unusable.append(entry.name)
+            continue
+        if not quants or {levels.ALL, candidate.level} & set(quants):
             key = candidate.name.lower(), _origin(candidate), identity
-            unusable.pop()
-            if not quants or {levels.ALL, candidate.level} & set(quants):
-                by_model.setdefault(key, []).append(candidate)
+            by_model.setdefault(key, []).append(candidate)
     if unusable:
         emit(Note(f"These cannot translate, and gguf-bleu models says why: {listed(unusable)}."))
     if not by_model:

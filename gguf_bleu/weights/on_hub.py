@@ -101,7 +101,7 @@ class InCatalogue:
         if self.own_file and level == self.usual_level:
             return on_disk.place(self.own_file, options).candidate(None)
         if levels.is_tuned(level):
-            return self.candidate(levels.TUNABLE).quantized(level, options)
+            return self.candidate(levels.TUNING_ORIGIN).quantized(level, options)
         if level not in catalogue.LEVELS:
             if level not in levels.BITS and not levels.type_in(level):
                 raise levels.unknown(level)

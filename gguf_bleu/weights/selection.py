@@ -42,15 +42,19 @@ def model_names(models: Paths) -> list[str]:
     return [os.fspath(name) for name in given]
 
 
+def for_levels(wanted: list[str], options: WeightOptions) -> WeightOptions:
+    """Levels are made from the unquantized level that they are compared with."""
+    is_from_bf16 = options.prefers_bf16 or ("BF16" in wanted and "F16" not in wanted)
+    return replace(options, prefers_bf16=is_from_bf16)
+
+
 def find_candidates(models: Paths, quants: list[str], options: WeightOptions) -> list[Candidate]:
     """Each model at each level, from the most precise level down."""
     candidates = []
     for text in model_names(models):
         name, level = names.split_level(text, options.models)
         wanted = sorted({*quants, level} if level else quants)
-        # Levels are made from the unquantized level that they are compared with.
-        is_from_bf16 = options.prefers_bf16 or ("BF16" in wanted and "F16" not in wanted)
-        place = names.locate(name, replace(options, prefers_bf16=is_from_bf16), level)
+        place = names.locate(name, for_levels(wanted, options), level)
         of_model = ladder.everything(place) if levels.ALL in wanted else []
         of_model += [place.candidate(level) for level in wanted if level != levels.ALL]
         candidates += [

@@ -92,6 +92,7 @@ def to_gguf(
     """
     emit(Stage("tune", candidate.label))
     origin, level, began = model.inspect(path), str(candidate.level), time.monotonic()
+    calibration.require_memory(candidate.name, origin.shape, is_for_tuning=True)
     types = quantize.tensor_types(origin.files[0], level, levels.needs_imatrix(level))
     tensors = (tensor for shard in origin.files for tensor in header.read(shard).tensors)
     tuned = [tensor for tensor in tensors if tensor.name in types and "blk." in tensor.name]
@@ -100,8 +101,6 @@ def to_gguf(
     with Worker(emit, verbose, blas_threads=threads) as worker:
         blocks = calibration.tokenized(candidate.calibration, origin, worker)
         tokens = calibration.token_count(blocks)
-        largest = max((math.prod(tensor.shape[:2]) for tensor in tuned), default=0)
-        calibration.require_memory(origin, blocks, largest)
         _require_room(folder, model.outline_with_types(path, types).size, tuned, tokens)
         folder.mkdir(mode=0o700, exist_ok=True)  # the records are computed from the user's text
         metadata, numbers = _metadata(candidate, tokens), _type_numbers(types)

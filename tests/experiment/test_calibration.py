@@ -56,7 +56,7 @@ def test_whole_documents_are_chosen_and_most_of_the_set_is_left(lengths):
     sources = [f"Sentence {n} " * 20 for n in range(len(documents))]
     chosen = calibration.chosen_from(TestSet(sources, [sources], documents))
     assert chosen.count == sum(map(documents.count, set(chosen.documents)))
-    assert 0 < chosen.count <= max(len(sources) / 4, min(lengths))
+    assert 0 < chosen.count <= max(len(sources) / 4, 4 + max(lengths))
 
 
 def test_no_candidate_is_scored_on_a_document_that_any_pair_is_calibrated_on(tiny):
@@ -70,8 +70,8 @@ def test_no_candidate_is_scored_on_a_document_that_any_pair_is_calibrated_on(tin
     held = seen_by(tuned_file())
     assert model.inspect(tuned_file()).tuned_for == "en-de, de-en"
     for side, pair in enumerate(result.pairs):
-        seen = {row[2] for row in rows[:96] if fingerprints([row[side]]) & held}
-        left = {row[side] for row in rows[:96] if row[2] not in seen} - {rows[0][side]}
+        seen = {row[2] for row in rows[1:96] if fingerprints([row[side]]) & held}
+        left = {row[side] for row in rows[1:96] if row[2] not in seen}
         assert seen and set(pair.test_set.sources) == left
         assert [run.n for run in pair.runs] == [pair.test_set.count] * 2
     assert any(re.search(r"Held out for calibration.*\d+ pairs", note) for note in result.notes)
@@ -85,11 +85,13 @@ def test_a_copy_of_a_calibrated_file_is_not_scored_on_its_text_either(tiny, monk
     lines = Path("a.txt").read_text("utf-8").split("\n")[:-1]
     assert len(lines) == len(SOURCES) - 1  # those that are held out stay as blank lines
 
-    reordered = {"source": SOURCES[::-1], "reference": REFERENCES[::-1], "pair": "en-de"}
-    scored = evaluate("copy.gguf", **reordered, **BRIEF).test_set.sources
+    reversed_pair = {"source": REFERENCES[::-1], "reference": SOURCES[::-1], "pair": "de-en"}
+    scored = evaluate("copy.gguf", **reversed_pair, **BRIEF).test_set.references[0]
     assert scored and not fingerprints(scored) & seen_by(path)
     monkeypatch.setenv("GGUF_BLEU_HOME", "another machine")
-    assert evaluate("copy.gguf", data="sample", **BRIEF).test_set.sources == first.test_set.sources
+    elsewhere = evaluate("copy.gguf", data="sample", **BRIEF)
+    assert elsewhere.test_set.sources == first.test_set.sources
+    assert any("calibrated on another machine" in note for note in elsewhere.notes)
 
 
 def test_without_references_the_baseline_translates_the_calibration_text(tiny):
@@ -158,7 +160,7 @@ def test_with_a_budget_it_tunes_the_best_level_that_fits(levels, search):
     assert result.verdict.lines[0].startswith("Use tuned-Q3_K_M for en-de: the best that fits")
 
 
-def test_tune_is_refused_before_any_work_where_it_cannot_be_done(levels, search):
+def test_tune_is_refused_before_any_work_where_it_cannot_be_done(levels, search, monkeypatch):
     Path("few").mkdir()
     for level in ("Q4_K_M", "Q2_K"):
         shutil.copy(levels / f"m.{level}.gguf", "few")
@@ -166,6 +168,9 @@ def test_tune_is_refused_before_any_work_where_it_cannot_be_done(levels, search)
         pick("few", tune=True, **search)
     with pytest.raises(InputError, match="--tune takes one model"):
         pick([levels, "few"], tune=True, **search)
+    monkeypatch.setattr(tokens, "_PROCESS_MEMORY", 1e15)
+    with pytest.raises(InputError, match="Calibrating m needs"):
+        pick(levels, tune=True, **search)
     assert not store.paths()
 
 

@@ -191,7 +191,7 @@ def test_another_text_or_prompt_makes_another_file_and_another_limit_does_not(ti
 
 def test_memory_and_disk_are_checked_before_the_work(wide, monkeypatch):
     monkeypatch.setenv("GGUF_BLEU_MEMORY_GB", "0.2")
-    with pytest.raises(TooLargeError, match=r"Calibrating m.gguf needs \d+ MB of RAM"):
+    with pytest.raises(TooLargeError, match=r"Calibrating m needs \d+ MB of RAM"):
         pull(f"{wide}:tuned-Q2_K", data="sample")
     monkeypatch.delenv("GGUF_BLEU_MEMORY_GB")
     usage = namedtuple("Usage", "free")(wide.stat().st_size)  # enough for the level alone
@@ -213,8 +213,16 @@ def test_only_a_precise_file_is_tuned_from(tiny):
         pull(f"{tiny}:tuned-Q8_0")
     with pytest.raises(InputError, match="'Q4_X' is not a quantization level"):
         pull(f"{tiny}:tuned-Q4_X")
-    with pytest.raises(InputError, match="has 8 sentences, too few to calibrate"):
-        evaluate(f"{tiny}:tuned-Q4_0", source=SOURCES[:8], pair="en-de", shots=0)
+    with pytest.raises(InputError, match="has 5 sentences, too few to calibrate"):
+        evaluate(f"{tiny}:tuned-Q4_0", source=SOURCES[:5], pair="en-de", shots=0)
+
+
+def test_a_published_tuned_file_does_not_stand_in_for_its_stock_level(tiny):
+    Path("m").mkdir()
+    shutil.copy(tiny, "m/m.F32.gguf")
+    shutil.copy(pull(f"{tiny}:tuned-Q4_0", data="sample")[0], "m/m.tuned-Q4_0.gguf")
+    stock, tuned = pull("m", quants="Q4_0,tuned-Q4_0")
+    assert model.inspect(stock).level == "Q4_0" and tuned.samefile("m/m.tuned-Q4_0.gguf")
 
 
 @pytest.mark.parametrize(

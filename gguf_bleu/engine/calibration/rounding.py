@@ -2,7 +2,7 @@
 
 Columns are rounded in turn, and those that are still free make up for the errors so far. That is
 LDLQ (QuIP, arXiv 2307.13304), a form of GPTQ. They also make up for the errors that earlier matrices
-have left in the inputs, as in GPTAQ (arXiv 2504.02692). llama.cpp's quantizer packs every block.
+have left in the inputs. llama.cpp's quantizer packs every block.
 
 Matrices are transposed here, so that a column is contiguous, and are rounded from the last one back.
 """

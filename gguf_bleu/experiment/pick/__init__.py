@@ -152,7 +152,10 @@ def _with_file(result: Result, picker: Picker, settings: PickSettings, is_over: 
         if model and is_here:
             supply.keep(model)
     file = str(model.files[0]) if model and is_here else None
-    pull = _pull_command(chosen, settings) if chosen and not is_here else None
+    # pull has no baseline, and so would give untranslated calibration text other translations.
+    lacks_references = any(pair.test_set.lacks_references for pair in result.by_pair)
+    can_pull = chosen and not (is_here or (chosen.is_calibrated and lacks_references))
+    pull = _pull_command(chosen, settings) if chosen and can_pull else None
     return replace(result, search=replace(result.search, file=file, pull=pull))
 
 

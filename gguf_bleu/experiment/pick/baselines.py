@@ -44,10 +44,10 @@ def _tuned(candidates: Sequence[Candidate], place: Place, model: str) -> dict[Ca
     found = {}
     for candidate in candidates:
         kind = levels.type_in(candidate.level or "")
-        if kind in levels.BITS and not is_nearly_lossless(candidate):
-            tuned = replace(place.candidate(levels.tuned(kind)), given=model)
-            if tuned not in candidates:
-                found[candidate] = tuned
+        if kind in levels.BITS and not (
+            is_nearly_lossless(candidate) or levels.is_tuned(candidate.level)
+        ):
+            found[candidate] = replace(place.candidate(levels.tuned(kind)), given=model)
     return found
 
 
@@ -58,7 +58,7 @@ def available(
     quants = [*selection.named_levels(settings), *filter(None, [level])]
     if runs_bf16_faster and set(quants).isdisjoint(levels.UNQUANTIZED):
         options = replace(options, prefers_bf16=True)
-    place = names.locate(name, options, level)
+    place = names.locate(name, selection.for_levels(quants, options), level)
     named = selection.find_candidates(name, quants, options) if quants else []
     if not named:
         candidates = ladder.available(place)

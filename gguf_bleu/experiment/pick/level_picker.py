@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gguf_bleu.engine.footprint import Shape
-from gguf_bleu.errors import TooLargeError
+from gguf_bleu.errors import InputError, TooLargeError
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import machine
 from gguf_bleu.experiment.backends import Description
@@ -18,7 +18,7 @@ from gguf_bleu.results.verdict import MemoryBudget, SearchState
 from gguf_bleu.runs.labels import level_label
 from gguf_bleu.runs.schema import InterimAnalysis
 from gguf_bleu.text import listed, size_up
-from gguf_bleu.weights import ladder, supply
+from gguf_bleu.weights import calibration, ladder, supply
 from gguf_bleu.weights.candidates import Candidate
 
 
@@ -122,8 +122,7 @@ class LevelPicker(Picker):
         for baseline in self._baselines():
             try:
                 self._baseline = baseline
-                description = self._describe(self._new_jobs(baseline.uncalibrated)[0])
-                self._settle_prompt(baseline, description, self.labels)
+                self._settle_prompt(baseline, self._describe_origin(baseline), self.labels)
                 self._plan_search(baseline, self._obtain(baseline))
                 if first := self._search.next_step():
                     self._executor.prefetch(self._new_jobs(first.candidate))
@@ -133,6 +132,14 @@ class LevelPicker(Picker):
             except TooLargeError:
                 if baseline == self._candidates[-1]:
                     raise
+
+    def _describe_origin(self, baseline: Candidate) -> Description:
+        """A calibrated file needs the prompt, so that is read off the one that it is made from."""
+        origin = baseline.uncalibrated
+        if origin != baseline and not self.settings.ray:  # it need not fit, as it is not run
+            supply.announce([origin], self.experiment.weights, self._emit)
+            supply.obtain(origin, self.experiment.weights, self._emit)
+        return self._describe(self._new_jobs(origin)[0])
 
     def _plan_search(self, baseline: Candidate, description: Description | None) -> None:
         self._baseline, memory = baseline, self.memory
@@ -150,8 +157,16 @@ class LevelPicker(Picker):
         others = listed(self.labels[candidate] for candidate in below) or "nothing"
         self._emit(Note(f"Baseline: {self.labels[baseline]}. Candidates: {others}"))
         if tuned:
+            if description and not self.settings.ray:
+                self._require_memory_to_tune(description)
             time = supply.tuning_time(tuned[0])
             self._emit(Note(f"Tuned levels follow. Each will take {time} to make."))
+
+    def _require_memory_to_tune(self, baseline: Description) -> None:
+        try:
+            calibration.require_memory(self._baseline.name, baseline.outline.shape, True)
+        except TooLargeError as error:  # a smaller baseline would not help
+            raise InputError(str(error)) from None
 
     def _try_tuned_levels(self) -> None:
         stock = self._search

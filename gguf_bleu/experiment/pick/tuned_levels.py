@@ -12,8 +12,9 @@ SHARE = 0.5
 
 def search_after(stock: Search[C], tuned: Mapping[C, C]) -> Search[C]:
     """`tuned` has the tuned form of each stock level that has one."""
-    if not stock.seeks_smallest:  # the largest that fits
-        levels = stock.tried[:1]
+    tuned = {level: form for level, form in tuned.items() if form not in stock.candidates}
+    if not stock.seeks_smallest:  # the largest that fits, unless the baseline does
+        levels = [level for level in stock.candidates if level in tuned and stock.tried][:1]
     elif any(
         could_be_shown(found.evidence, stock.schedule, RISK * SHARE, stock.margin)
         for found in stock.evidence.values()

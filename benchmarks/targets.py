@@ -3,18 +3,20 @@
 import os
 import random
 import shutil
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 from msgspec import structs
 
 from benchmarks import peers, workloads
 from benchmarks.workloads import BUILD, DATA, NTREX, SMOL, T5
 from gguf_bleu import prompts
 from gguf_bleu.data.loading import DataOptions, load
-from gguf_bleu.engine import placement, tasks
+from gguf_bleu.engine import placement, sampling, tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Device, Machine
 from gguf_bleu.engine.plan_space import PlacementOptions
@@ -96,6 +98,14 @@ def engine():
     show("Python's time for each generated token", f"{spent * 1e6:.0f} microseconds")
 
 
+def sampling_without_top_k():
+    logits = np.random.default_rng(0).normal(0, 3, (64, 32_000)).astype(np.float32)
+    began = time.perf_counter()
+    sampling.sample(logits, [], [0.5] * len(logits), sampling.Sampling(0.7, 0, 0.9, 1))
+    spent = (time.perf_counter() - began) / len(logits)
+    show("Sampling a token with `--top-k 0 --top-p 0.9`", f"{spent * 1e6:.0f} microseconds")
+
+
 def commands():
     def forget_statistics():
         shutil.rmtree(Path(os.environ["GGUF_BLEU_HOME"], "cache/statistics"), ignore_errors=True)
@@ -103,6 +113,8 @@ def commands():
     show("`--help`", seconds("--help"))
     files = DATA / "llama2-outputs/llama2-7b.de", "--reference", DATA / "mlqe/scored.de"
     show("`score` of 995 lines, nothing cached", seconds("score", *files, before=forget_statistics))
+    peer = [sys.executable, "-m", "sacrebleu", files[2], "-i", files[0], "--confidence"]
+    show("`sacrebleu --confidence`", f"{median(peers.timed(peer)[0] for _ in range(5)):.2f} s")
     data = "--data", DATA / "wmt20_mlqe_task1", "--preset", "greedy"
     for name, arguments in {
         "A stored result of 995 sentences": (f"{T5}:Q4_K_M",),
@@ -177,5 +189,5 @@ def growth():
 
 def main():
     print("\n| Figure | Measured |\n|---|---|")
-    for part in (engine, commands, twelve_runs, growth):
+    for part in (engine, sampling_without_top_k, commands, twelve_runs, growth):
         part()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
-from gguf_bleu.engine import builds, tasks
+from gguf_bleu.engine import builds, tasks, worker
 from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.errors import AllocationError, IllegalInstructionError, RunError
 from gguf_bleu.events import Event, Listener, ignore
@@ -31,6 +31,7 @@ class Worker:
         verbose: bool = False,
         drafts: Sequence[Path] = (),
         blas_threads: int = 1,
+        loads_llama: bool = True,
     ) -> None:
         self._emit, self._verbose, self._drafts = emit, verbose, drafts
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
@@ -43,7 +44,13 @@ class Worker:
         }
         # Not multiprocessing, which would run the caller's script a second time.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gguf_bleu.engine.worker"],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                worker.__name__,
+                *([] if loads_llama else [worker.WITHOUT_LLAMA]),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

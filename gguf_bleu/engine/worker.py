@@ -4,6 +4,7 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import BinaryIO
 from gguf_bleu.errors import AllocationError, Error
 from gguf_bleu.events import Log
 
+WITHOUT_LLAMA = "--without-llama"
 _requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 _drafts: list[Path] = []
 
@@ -50,7 +52,8 @@ def main() -> None:
             _leave()
 
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
-    from gguf_bleu.engine import library
+    if WITHOUT_LLAMA not in sys.argv:
+        from gguf_bleu.engine import library
 
     def log(line: str) -> None:
         send(Log(line))

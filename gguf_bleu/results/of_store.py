@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -168,21 +169,28 @@ def _listed(path: Path) -> ListedRun:
     )
 
 
-def _remembered(path: Path) -> ListedRun:
-    """Reading and scoring a run takes a hundred times as long."""
-    try:
-        key = storage.stamp([path])
-    except OSError:  # it was just finished, and renamed
-        return _listed(path)
-    if stored := storage.recall("listed runs", key):
-        return ListedRun(**stored)
-    if (listed := _listed(path)).bleu is not None:
+def _listing_key(path: Path) -> object:
+    with suppress(OSError):
+        return storage.stamp([path])
+    return None  # it was just finished, and renamed
+
+
+def _listed_and_remembered(path: Path, key: object) -> ListedRun:
+    if (listed := _listed(path)).bleu is not None and key:
         storage.remember("listed runs", key, asdict(listed))
     return listed
 
 
 def stored_runs() -> list[ListedRun]:
-    return sorted(map(_remembered, store.paths()), key=lambda listed: listed.created)
+    """Reading and scoring a run takes a hundred times as long as recalling its entry."""
+    from gguf_bleu.engine import parallel
+
+    keys = {path: _listing_key(path) for path in store.paths()}
+    recalled = {path: storage.recall("listed runs", key) for path, key in keys.items()}
+    entries = [ListedRun(**entry) for entry in recalled.values() if entry]
+    lacking = [(path, key) for path, key in keys.items() if not recalled[path]]
+    entries += parallel.starmap(_listed_and_remembered, lacking, calls_per_worker=40)
+    return sorted(entries, key=lambda listed: (listed.created, listed.id))
 
 
 def describe(name: str) -> tuple[Result | None, Provenance, dict[str, Any]]:

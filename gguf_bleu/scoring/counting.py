@@ -19,7 +19,7 @@ TER_WORDS = 400
 
 @lru_cache(_CACHED_WORDS)
 def _split_13a(word: str) -> list[str]:
-    return str(_TOKENIZER_13A(word)).split()
+    return [word] if word.isalnum() else str(_TOKENIZER_13A(word)).split()
 
 
 def _tokens(scorer: Any, line: str) -> list[str]:

@@ -18,8 +18,8 @@ from gguf_bleu.scoring.metrics import Array, Metric
 from gguf_bleu.scoring.ngrams import Counts
 from gguf_bleu.text import listed
 
-_SLICE_CHARACTERS = 100_000  # so that the counting stays within the processor's cache
-_WORTH_SHOWING = 2_000_000
+_WORTH_SHOWING = 30  # slices
+Call = tuple[Any, counting.Columns, counting.Columns]
 Count = Callable[[Any, counting.Columns, counting.Columns], list[Counts]]
 
 
@@ -45,13 +45,15 @@ def _ter(sums: Array) -> Array:
     return 100 * np.where(length > 0, edits / np.maximum(length, 1e-300), edits > 0)
 
 
-def _slices(sides: counting.Columns) -> Iterator[slice]:
+def _slices(sides: counting.Columns, characters: int) -> Iterator[slice]:
     through = np.sum([list(map(len, side)) for side in sides], axis=0).cumsum()
-    ends = np.flatnonzero(np.diff(through // _SLICE_CHARACTERS)) + 1
+    ends = np.flatnonzero(np.diff(through // characters)) + 1
     return starmap(slice, pairwise([0, *ends, len(through)]))
 
 
 class SacreMetric(Metric):
+    _slice_characters = 100_000  # so that the counting stays within the processor's cache
+
     def __init__(
         self,
         title: str,
@@ -95,14 +97,31 @@ class SacreMetric(Metric):
         return [np.asarray(rows, np.float64) for rows in found]
 
     def _counted(self, references: counting.Columns, systems: counting.Columns) -> list[Counts]:
-        count, parts = len(references[0]), []
-        is_long = sum(len(line) for side in systems for line in side) > _WORTH_SHOWING
-        for part in _slices([*references, *systems]):
-            if is_long:
-                self.emit(Stage("score", self.title, part.start / count))
-            sides = ([side[part] for side in columns] for columns in (references, systems))
-            parts.append(self._count(self.scorer, *sides))
+        slices = list(_slices([*references, *systems], self._slice_characters))
+        calls: list[Call] = [
+            (self.scorer, [side[part] for side in references], [side[part] for side in systems])
+            for part in slices
+        ]
+        parts: list[list[Counts]] = []
+        for counted in self._count_each(calls):
+            parts.append(counted)
+            if len(slices) > _WORTH_SHOWING:
+                self.emit(Stage("score", self.title, len(parts) / len(slices)))
         return [np.concatenate(columns) for columns in zip(*parts, strict=True)]
+
+    def _count_each(self, calls: list[Call]) -> Iterator[list[Counts]]:
+        return starmap(self._count, calls)
+
+
+class _Ter(SacreMetric):
+    """It takes twenty times as long as the others."""
+
+    _slice_characters = 20_000
+
+    def _count_each(self, calls: list[Call]) -> Iterator[list[Counts]]:
+        from gguf_bleu.engine import parallel
+
+        return parallel.starmap(self._count, calls, calls_per_worker=4)
 
 
 def _bleu_scorer(tokenize: str) -> BLEU:
@@ -137,4 +156,4 @@ def ter(tokenize: str, references: counting.Columns) -> SacreMetric:
     unspaced = tokenize in ("zh", "ja-mecab")
     scorer = TER(normalized=unspaced, asian_support=unspaced)
     counting.check_for_ter(scorer, [line for side in references for line in side])
-    return SacreMetric("TER", scorer, counting.ter, _ter, len(references))
+    return _Ter("TER", scorer, counting.ter, _ter, len(references))

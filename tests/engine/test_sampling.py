@@ -50,6 +50,16 @@ def test_draws_follow_the_probabilities():
     assert Counter(chosen) == {1: 625, 2: 375}
 
 
+@given(st.integers(1, 4000), st.floats(0.01, 1), st.sampled_from([0.1, 1, 30]), st.integers(0, 999))
+def test_without_top_k_it_keeps_the_nucleus_that_a_full_sort_would(vocabulary, top_p, spread, seed):
+    logits = np.random.default_rng(seed).normal(0, spread, (1, vocabulary)).astype(np.float32)
+    _, (probabilities,) = sampling.distribution(logits.round(2), Sampling(1, 0, top_p, 1))
+    weights = np.exp(logits[0].round(2).astype(float) - logits.max())
+    shares, kept = weights / weights.sum(), probabilities > 0
+    assert shares[kept].min() >= shares[~kept].max(initial=0)
+    assert shares[kept].sum() - shares[kept].min() - 1e-5 < top_p < shares[kept].sum() + 1e-5
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("place", [0, 5000, 32004])
 @pytest.mark.parametrize("value", [np.nan, np.inf])

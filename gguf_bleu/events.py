@@ -67,6 +67,8 @@ class Bounds:
     unit: str
     levels: tuple[Bound, ...]
     latest: str
+    seconds_left: float = 0.0
+    """A forecast for the rest of the search, without downloading or making files."""
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,10 @@ def learn_tuning(weights: float, cores: int, seconds: float) -> None:
         _learn(["tune", cores], weights, seconds)
 
 
-def run_seconds(backend: str, typical_seconds: float) -> float:
-    """How long this back end takes for what typical hardware does in `typical_seconds`."""
-    return typical_seconds / _pace(["run", backend], 1.0)
+def run_seconds(kind: object, typical_seconds: float) -> float:
+    """How long this kind of run takes for what typical hardware does in `typical_seconds`."""
+    return typical_seconds / _pace(["run", kind], 1.0)
 
 
-def learn_run(backend: str, typical_seconds: float, seconds: float) -> None:
-    _learn(["run", backend], typical_seconds, seconds)
+def learn_run(kind: object, typical_seconds: float, seconds: float) -> None:
+    _learn(["run", kind], typical_seconds, seconds)

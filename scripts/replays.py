@@ -120,7 +120,16 @@ def _smallest_within(population, findings):
     return min(shown, key=population.size, default="baseline")
 
 
-def _search(population, evidence_on, margin, schedule):
+def _translations(sentences):
+    """With the baseline's."""
+    return sum(sentences.values()) + max(sentences.values())
+
+
+def _sentences(state):
+    return {level: evidence.sentences for level, evidence in state.evidence.items()}
+
+
+def _search(population, evidence_on, margin, schedule, after_step=lambda state: None):
     start = "Q4_K_M" if "Q4_K_M" in population.levels else None
     state = Search(list(population.levels), margin, schedule, start)
     while step := state.next_step():
@@ -129,8 +138,27 @@ def _search(population, evidence_on, margin, schedule):
             population.size(step.candidate),
             evidence_on(step.candidate, step.sentences),
         )
-    counts = [candidate.sentences for candidate in state.evidence.values()]
-    return _smallest_within(population, state.findings), sum(counts) + max(counts)
+        after_step(state)
+    return _smallest_within(population, state.findings), _translations(_sentences(state))
+
+
+def forecast_ratios(population, margin, replays):
+    """After each step but the last, the translations that are expected over those that follow."""
+    size, ratios = len(population.references), []
+    for seed in range(replays):
+        states = []
+
+        def note(state, states=states):
+            done = _sentences(state)
+            expected = {
+                level: max(n, done.get(level, 0)) for level, n in state.expected_sentences().items()
+            }
+            states.append((_translations(done), _translations(done | expected)))
+
+        evidence_on = population.evidence_from(np.random.default_rng(seed).permutation(size))
+        _, total = _search(population, evidence_on, margin, Schedule(size, size), note)
+        ratios += [(expected - done) / (total - done) for done, expected in states[:-1]]
+    return ratios
 
 
 def search(population, rows, margin):
@@ -250,6 +278,14 @@ def show_efficiency(population, replays):
             _row(f"{margin:g}", "redrawn" if redraw else "reordered", shares, f"{work:,.0f}")
 
 
+def show_forecasts(population, replays):
+    _row("Margin", "Median of forecast over true work", "Within a factor of 2")
+    for margin in (0.5, 1, 2, 8):
+        ratios = np.array(forecast_ratios(population, margin, replays))
+        near = ((ratios >= 0.5) & (ratios <= 2)).mean()
+        _row(f"{margin:g}", f"{np.median(ratios):.2f}", f"{near:.0%}")
+
+
 def show_errors(replays):
     t5 = t5_ladder()
     _row("Case", "Baseline", "pick", "pick, raising --limit", "100", "200", "995")
@@ -270,12 +306,14 @@ def show_errors(replays):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["efficiency", "errors"])
+    parser.add_argument("part", choices=["efficiency", "errors", "forecasts"])
     parser.add_argument("--replays", type=int, default=1000)
     parser.add_argument("--ladder", nargs=3, metavar=("FOLDER", "REFERENCES", "ENDING"))
     options = parser.parse_args()
     if options.part == "errors":
         show_errors(options.replays)
+    elif options.part == "forecasts":
+        show_forecasts(t5_ladder(), options.replays)
     elif options.ladder:
         folder, references, ending = options.ladder
         show_efficiency(Population.read(Path(folder), Path(references), ending), options.replays)

@@ -30,7 +30,7 @@ def _computer(ram, *cards, mac=False):
     free = [int(card * GIB) - (0 if mac else GIB // 2) for card in cards]
     kind = "MTL" if mac else "CUDA"
     devices = tuple(Device(f"{kind}{n}", "", count, count, mac) for n, count in enumerate(free))
-    return Machine(devices, (ram - 4) * GIB, ram * GIB - 3 * 10**9, 8, x86=not mac)
+    return Machine(devices, (ram - 4) * GIB, ram * GIB - 3 * 10**9, 8)
 
 
 MACHINES = {

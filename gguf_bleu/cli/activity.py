@@ -36,7 +36,8 @@ class Activity:
 
     def __init__(self) -> None:
         self.job: Cell | None = None
-        self.bounds: Bounds | None = None
+        self._bounds: Bounds | None = None
+        self._search_end = 0.0
         self.stage = Stage("start", "")
         self.latest: deque[str] = deque(maxlen=3)
         self._translating: Translating | None = None
@@ -47,6 +48,9 @@ class Activity:
 
     def begin(self, job: Cell) -> None:
         self.job, self.stage, self._translating = job, Stage("start", ""), None
+
+    def take_bounds(self, bounds: Bounds) -> None:
+        self._bounds, self._search_end = bounds, time.monotonic() + bounds.seconds_left
 
     def take(self, event: Stage | Translating) -> bool:
         """True if a new stage begins."""
@@ -110,7 +114,9 @@ class Activity:
         return f"[{job.number}/{job.count}] {job.label}" if job.count else f"[{job.label}]"
 
     def __rich__(self) -> Group:
-        rows: list[Table | Text] = [gauge.drawn(self.bounds)] if self.bounds else []
+        rows: list[Table | Text] = [gauge.drawn(self._bounds)] if self._bounds else []
+        if left := gauge.time_left(self._search_end - time.monotonic()):
+            rows.append(line(left.capitalize(), "dim"))
         if self.job and not self.job.count:
             rows.append(line(self.grid))
         elif self.job and self.grid:

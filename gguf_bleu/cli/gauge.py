@@ -3,8 +3,10 @@
 from rich.table import Table
 from rich.text import Text
 
+from gguf_bleu import forecast
 from gguf_bleu.events import Bound, Bounds
 from gguf_bleu.report.phrases import brief_change
+from gguf_bleu.text import roughly
 
 _MARGIN_AT, _WIDTH = 8, 25  # characters from no loss to the margin, and in all
 _OUTCOMES = {
@@ -32,6 +34,10 @@ def _bar(level: Bound, margin: float) -> Text:
     return Text("".join(marks), _OUTCOMES[level.outcome][1])
 
 
+def time_left(seconds: float) -> str:
+    return f"{roughly(seconds)} left in all" if seconds > forecast.WORTH_SAYING else ""
+
+
 def drawn(bounds: Bounds) -> Table:
     table = Table.grid(padding=(0, 1))
     margin = bounds.margin
@@ -44,4 +50,5 @@ def drawn(bounds: Bounds) -> Table:
 
 def latest(bounds: Bounds) -> str:
     level = next(entry for entry in bounds.levels if entry.label == bounds.latest)
-    return f"{level.label} on {level.sentences:,} sentences {_words(level, bounds.margin)}"
+    found = f"{level.label} on {level.sentences:,} sentences {_words(level, bounds.margin)}"
+    return "; ".join(filter(None, [found, time_left(bounds.seconds_left)]))

@@ -25,7 +25,7 @@ def _live(console: Console) -> Iterator[Listener]:
         elif isinstance(event, Cell):
             activity.begin(event)
         elif isinstance(event, Bounds):
-            activity.bounds = event
+            activity.take_bounds(event)
         elif isinstance(event, OnNode):
             board.news(event)
         else:

@@ -2,27 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import psutil
 
 from gguf_bleu.engine import scheduler
-from gguf_bleu.engine.scheduler import S, Scheduler
+from gguf_bleu.engine.scheduler import Scheduler
 from gguf_bleu.engine.work import Block, Outcome, Progress, Usage
 
 _REPORT_SECONDS = 0.25
-
-
-def _share_done(sequence: scheduler.Sequence) -> float:
-    """It keeps rising when an output turns out longer than expected."""
-    if sequence.done:
-        return 1.0
-    request = sequence.request
-    generated = len(sequence.tokens) - sequence.given - sequence.reasoned
-    probably_left = max(request.expected - generated, 0) + generated / 3
-    left = min(request.limit - generated, probably_left)
-    return sequence.cached / (len(sequence.tokens) + left)
 
 
 class Agenda:
@@ -39,7 +28,7 @@ class Agenda:
             for wave in scheduler.waves(block, lanes[0].plan)
             if any(n not in done for n in wave)
         )
-        self._under_way: dict[Scheduler[Any], list[Any]] = {lane: [] for lane in lanes}
+        self._under_way: list[Scheduler[Any]] = []
         self._count = sum(len(block.requests) for block in blocks)
         self._length = sum(r.length for block in blocks for r in block.requests.values())
         self._unstarted_count = sum(len(wave) for _, wave in self._waves)
@@ -52,22 +41,23 @@ class Agenda:
         """The time and the count of tokens after the last pass of prompts."""
         self._process = psutil.Process()
 
-    def next_wave(
-        self, lane: Scheduler[S], start: Callable[[Block, int], S]
-    ) -> tuple[Sequence[int], list[S]] | None:
-        """Its prefix and its sequences."""
-        if not self._waves:
-            return None
-        block, numbers = self._waves.popleft()
-        self._unstarted_count -= len(numbers)
-        self._unstarted_length -= sum(block.requests[n].length for n in numbers)
-        self._under_way[lane] = [start(block, n) for n in numbers]
-        return block.prefix, self._under_way[lane]
+    def next_wave(self) -> tuple[Block, list[int]] | None:
+        return self._waves.popleft() if self._waves else None
+
+    def count_start(self, lane: Scheduler[Any]) -> None:
+        """The lane has begun a wave, or has restored one."""
+        sequences = lane.state.sequences
+        self._unstarted_count -= len(sequences)
+        self._unstarted_length -= sum(s.request.length for s in sequences)
+        self._under_way.append(lane)
+
+    def count_end(self, lane: Scheduler[Any]) -> None:
+        self._under_way.remove(lane)
 
     def count_pass(self, tokens: int) -> None:
         self._tokens += tokens
         self._passes += 1
-        self._is_reading = any(lane.is_reading and wave for lane, wave in self._under_way.items())
+        self._is_reading = any(lane.is_reading for lane in self._under_way)
         if self._is_reading:
             self._reading_ended = time.perf_counter(), self._tokens
 
@@ -80,10 +70,10 @@ class Agenda:
         self._peak = max(self._peak, self._process.memory_info().rss)
         seconds = self._reported - self._began
         usage = Usage(self._tokens, seconds, self._passes, self._peak, self._device_memory)
-        sequences = [sequence for wave in self._under_way.values() for sequence in wave]
-        left = sum([s.request.length * (1 - _share_done(s)) for s in sequences])
+        left = sum(lane.state.length_left for lane in self._under_way)
         fraction = 1 - (self._unstarted_length + left) / self._length
         if self._is_reading:
+            sequences = (s for lane in self._under_way for s in lane.state.sequences)
             unread = self._unstarted_count + sum(s.cached < s.given for s in sequences)
             return Progress(fraction, usage, finished, prompts_read=self._count - unread)
         since, tokens = self._reading_ended

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import groupby
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from gguf_bleu.engine import sampling
-from gguf_bleu.engine.divergence import Distribution, LogitSummaries, LogitSummary
+from gguf_bleu.engine.divergence import Distributions, LogitSummaries, LogitSummary
 from gguf_bleu.engine.repetition import Repetition
 from gguf_bleu.engine.sampling import Logits, Sampling, Tokens
 from gguf_bleu.engine.scheduler import S, Sequence
@@ -29,10 +30,14 @@ if TYPE_CHECKING:
 
 
 class Decoder(Protocol[S, Outcome]):
-    def start(self, block: Block, index: int) -> S: ...
+    def start(self, block: Block, numbers: list[int]) -> list[S]: ...
 
     def consume(self, owners: list[S], logits: Logits) -> list[Outcome]:
         """Extend or finish each row's owner, and give what is finished."""
+
+    def before_report(self, finished: list[Outcome]) -> None:
+        """Store whatever must last as long as those outcomes."""
+        return
 
 
 def decoder_prompt(model: "Model", request: Request) -> list[int]:
@@ -79,7 +84,7 @@ class Generation(Sequence):
         self.repetition.add(token)
 
 
-class Generator:
+class Generator(Decoder[Generation, Completion]):
     def __init__(self, model: "Model", settings: Sampling, ending: Ending) -> None:
         self.model, self.settings, self.ending = model, settings, ending
         self.piece: Callable[[int], bytes | None] = cache(self._piece)
@@ -90,10 +95,12 @@ class Generator:
         control = self.model.control_text(token)
         return control.encode() if re.match(self.ending.shown_controls, control) else b""
 
-    def start(self, block: Block, index: int) -> Generation:
-        request = block.requests[index]
-        prompt = decoder_prompt(self.model, request)
-        return Generation(index, request, prompt, block.prefix_vocabulary)
+    def start(self, block: Block, numbers: list[int]) -> list[Generation]:
+        requests = ((n, block.requests[n]) for n in numbers)
+        return [
+            Generation(n, request, decoder_prompt(self.model, request), block.prefix_vocabulary)
+            for n, request in requests
+        ]
 
     def next_tokens(self, rows: list[tuple[Generation, int]], logits: Logits) -> list[int]:
         """Each row has its owner, and the count of draft tokens before it."""
@@ -134,41 +141,50 @@ class Measurement(Sequence):
         self.summary: LogitSummary | None = None
 
 
-class Measurer:
+class Measurer(Decoder[Measurement, Likelihood]):
     """A baseline writes `summaries`, and a candidate reads them."""
 
     def __init__(self, model: "Model", summaries: LogitSummaries | None, is_baseline: bool) -> None:
         self.model, self.summaries, self.is_baseline = model, summaries, is_baseline
+        self._unsaved: dict[int, bytes] = {}
 
-    def start(self, block: Block, index: int) -> Measurement:
-        request = block.requests[index]
+    def start(self, block: Block, numbers: list[int]) -> list[Measurement]:
+        stored = self.summaries.packed(numbers) if self.summaries and not self.is_baseline else {}
+        return [self._start(n, block.requests[n], stored.get(n)) for n in numbers]
+
+    def _start(self, index: int, request: Request, stored: bytes | None) -> Measurement:
         measurement = Measurement(index, request, decoder_prompt(self.model, request))
         tokens = list(request.target), self.model.vocabulary
         if self.summaries and self.is_baseline:
             measurement.summary = LogitSummary.blank(*tokens)
-        elif self.summaries and (summary := self.summaries.load(index)) and summary.suits(*tokens):
+        elif stored and (summary := LogitSummary.unpacked(stored)).suits(*tokens):
             measurement.summary = summary
         return measurement
 
-    def _measure(self, s: Measurement, row: Logits) -> None:
-        place, top = len(s.top), int(row.argmax())
-        sampling.require_finite(row[top])
-        row -= row[top]
-        distribution = Distribution.of(row)
-        s.nll -= float(distribution.log_probabilities(s.request.target[place]))
-        s.top.append(top)
-        if s.summary and self.is_baseline:
-            s.summary.record(place, distribution, s.index)
-        elif s.summary:
-            s.kl.append(float(f"{s.summary.divergence(place, distribution):.4g}"))
-
     def consume(self, owners: list[Measurement], logits: Logits) -> list[Likelihood]:
-        finished = []
-        for s, row in zip(owners, logits, strict=True):
-            self._measure(s, row)
+        finished, end = [], 0
+        for s, count in Counter(owners).items():
+            start, end = end, end + count
+            for part in sampling.in_parts(logits[start:end]):
+                self._measure(s, Distributions(part))
             if len(s.top) == s.outputs:
                 s.done = True
-                if self.summaries and s.summary and self.is_baseline:
-                    self.summaries.save(s.index, s.summary)
+                if s.summary and self.is_baseline:
+                    self._unsaved[s.index] = s.summary.packed()
                 finished.append(Likelihood(s.index, s.nll, list(s.request.target), s.top, s.kl))
         return finished
+
+    def _measure(self, s: Measurement, found: Distributions) -> None:
+        places = range(len(s.top), len(s.top) + len(found.top))
+        target = np.array(s.request.target[places.start : places.stop])
+        s.nll -= float(found.log_probabilities(target[:, None]).sum())
+        s.top += found.top.tolist()
+        if s.summary and self.is_baseline:
+            s.summary.record(places, found, s.index)
+        elif s.summary:
+            s.kl += [float(f"{kl:.4g}") for kl in s.summary.divergences(places, found).tolist()]
+
+    def before_report(self, finished: list[Likelihood]) -> None:
+        packed = {s.index: self._unsaved.pop(s.index) for s in finished if s.index in self._unsaved}
+        if self.summaries and packed:
+            self.summaries.add(packed)

@@ -1,6 +1,7 @@
 """How long a plan takes on hardware of typical speed. That ranks plans, and forecasts a run.
 
-The speeds are fixed, so that the same machine and work always give the same plan.
+The speeds are fixed, so that the same machine and work always give the same plan. A forecast may
+give a measured one for the processor.
 """
 
 import math
@@ -22,7 +23,8 @@ class _Speed:
 
 _DISCRETE_GPU = _Speed(500e9, 40e12)
 _SHARED_GPU = _Speed(150e9, 4e12)
-_CORE = _Speed(15e9, 150e9)
+CORE_OPERATIONS = 150e9
+_CORE = _Speed(15e9, CORE_OPERATIONS)
 _HOST_BYTES_READ = 60e9
 _PINNED_COPY, _MAPPED_COPY = 20e9, 10e9
 _ATTENTION_PENALTY = 4  # its kernels reach a fraction of a matrix product's speed
@@ -54,7 +56,15 @@ def _parts(shape: Shape, plan: Plan) -> dict[str, _Part]:
 
 
 class _Passes:
-    def __init__(self, shape: Shape, plan: Plan, machine: Machine, pinned: bool) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        plan: Plan,
+        machine: Machine,
+        pinned: bool,
+        core_operations: float = CORE_OPERATIONS,
+    ) -> None:
+        self.product_cost = CORE_OPERATIONS / core_operations
         self.shape, self.parts = shape, _parts(shape, plan)
         cores = min(plan.threads * plan.lanes, machine.cores)
         host = _Speed(min(cores * _CORE.bytes_read, _HOST_BYTES_READ), cores * _CORE.operations)
@@ -72,7 +82,7 @@ class _Passes:
         for place, part in self.parts.items():
             weights_used = (part.dense + part.experts * shape.expert_share) * 8 / shape.bits
             attention = 4 * shape.width * attended * part.attention_layers * _ATTENTION_PENALTY
-            operations = tokens * (2 * weights_used + attention)
+            operations = tokens * (2 * weights_used * self.product_cost + attention)
             read = part.dense + part.experts * experts_touched + part.cache_per_token * cells_read
             speed = self.speeds[place]
             if place == HOST and self.helper and tokens >= backends.takeover_batch():
@@ -87,9 +97,16 @@ def chat_speed(shape: Shape, plan: Plan, machine: Machine) -> float:
 
 
 def seconds(
-    shape: Shape, plan: Plan, used: Footprint, machine: Machine, lengths: Lengths, pinned: bool
+    shape: Shape,
+    plan: Plan,
+    used: Footprint,
+    machine: Machine,
+    lengths: Lengths,
+    pinned: bool,
+    core_operations: float,
 ) -> float:
-    passes = _Passes(shape, plan, machine, pinned)
+    """`core_operations` is the speed of matrix products, for a plan that uses only the CPU."""
+    passes = _Passes(shape, plan, machine, pinned, core_operations)
     sentence_tokens = lengths.prompt + lengths.output / 2
 
     def reading(tokens: float) -> float:

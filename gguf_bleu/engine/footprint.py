@@ -32,8 +32,8 @@ class Shape:
     expert_share: float = 0.0
     """The share of the experts that one token uses."""
     encoder: bool = False
-    k_quants: bool = True
-    """Most weights are of a type other than those that x86 runs faster when repacked."""
+    main_type: str = ""
+    """The tensor type that has most of its bytes, if that is known."""
 
     @property
     def layer_count(self) -> int:

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Generic
 
 from gguf_bleu.engine import devices, native, scheduler
 from gguf_bleu.engine.agenda import Agenda
+from gguf_bleu.engine.checkpoints import Checkpoints
 from gguf_bleu.engine.decoding import Decoder, decoder_prompt
 from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.scheduler import S, Scheduler
@@ -22,6 +24,68 @@ _LEAST_SECONDS, _TIMED_SECONDS = 0.25, 1.5
 
 def _free_on_devices() -> int:
     return sum(device.free for device in devices.measure())
+
+
+class _Work(Generic[S, Outcome]):
+    """One agenda, which each lane takes waves from in a thread of its own."""
+
+    def __init__(
+        self,
+        decoder: Decoder[S, Outcome],
+        agenda: Agenda,
+        logit_scale: float,
+        checkpoint_folder: Path | None,
+    ) -> None:
+        self._decoder: Decoder[S, Outcome] = decoder
+        self._agenda, self._logit_scale, self._folder = agenda, logit_scale, checkpoint_folder
+        self.news: queue.SimpleQueue[Progress[Outcome] | Future[None]] = queue.SimpleQueue()
+        self._unreported: list[Outcome] = []
+        self._lock = threading.Lock()
+
+    def run_lane(self, lane: Scheduler[S]) -> None:
+        """Which lane takes a wave does not matter: each starts from the prefix alone."""
+        while True:
+            with self._lock:
+                if not (wave := self._agenda.next_wave()):
+                    return
+            self._run_wave(lane, *wave)
+
+    def _run_wave(self, lane: Scheduler[S], block: Block, numbers: list[int]) -> None:
+        checkpoints = Checkpoints(self._folder / str(numbers[0]), lane) if self._folder else None
+        if (restored := checkpoints.restore() if checkpoints else None) is None:
+            lane.begin(block.prefix, self._decoder.start(block, numbers))
+        with self._lock:
+            self._agenda.count_start(lane)
+            self._unreported += restored or []
+        while step := lane.step():
+            finished, tokens = self._consume(*step)
+            with self._lock:
+                self._agenda.count_pass(tokens)
+                self._unreported += finished
+                if self._agenda.is_report_due:
+                    self._report()
+            if checkpoints:
+                checkpoints.after_pass(finished)
+        with self._lock:
+            self._agenda.count_end(lane)
+            self._report()
+        if checkpoints:
+            checkpoints.discard()
+
+    def _consume(self, owners: list[S], logits: Logits) -> tuple[list[Outcome], int]:
+        """With the count of tokens that were generated or measured. Rejected draft tokens are neither."""
+        if self._logit_scale != 1:
+            logits *= self._logit_scale
+        lengths = {s: len(s.tokens) for s in owners}
+        finished = self._decoder.consume(owners, logits) if owners else []
+        generated = sum([len(s.tokens) - length for s, length in lengths.items()])
+        return finished, generated or len(owners)
+
+    def _report(self) -> None:
+        """Not after every pass, since each report is written to the disk."""
+        self._decoder.before_report(self._unreported)
+        self.news.put(self._agenda.report(self._unreported))
+        self._unreported = []
 
 
 class Engine:
@@ -41,34 +105,22 @@ class Engine:
         self.device_memory = max(0, self._free_before - _free_on_devices()) if plan.layers else 0
 
     def run(
-        self, decoder: Decoder[S, Outcome], blocks: Sequence[Block], done: Collection[int]
+        self,
+        decoder: Decoder[S, Outcome],
+        blocks: Sequence[Block],
+        done: Collection[int],
+        checkpoint_folder: Path | None = None,
     ) -> Iterator[Progress[Outcome]]:
-        """Run every wave that has a sentence left to do."""
+        """Run every wave that has a sentence left to do. The folder must be for this work alone."""
         agenda = Agenda(self.lanes, blocks, done, self.device_memory)
-        news: queue.SimpleQueue[Progress[Outcome] | Future[None]] = queue.SimpleQueue()
-        lock = threading.Lock()
-
-        def run_lane(lane: Scheduler[S]) -> None:
-            """Which lane takes a wave does not matter: each starts from the prefix alone."""
-            while True:
-                with lock:
-                    if not (wave := agenda.next_wave(lane, decoder.start)):
-                        return
-                lane.begin(*wave)
-                while step := lane.step():
-                    finished, tokens = self._consume(decoder, *step)
-                    with lock:
-                        agenda.count_pass(tokens)
-                        if finished or agenda.is_report_due:
-                            news.put(agenda.report(finished))
-
+        work = _Work(decoder, agenda, self.setup.logit_scale, checkpoint_folder)
         yield agenda.report([])
         # Not closed: after a failure the other lane must not be waited for, and the process is ended.
         pool = ThreadPoolExecutor(len(self.lanes))
         for lane in self.lanes:
-            pool.submit(run_lane, lane).add_done_callback(news.put)
+            pool.submit(work.run_lane, lane).add_done_callback(work.news.put)
         for _ in self.lanes:
-            while isinstance(item := news.get(), Progress):
+            while isinstance(item := work.news.get(), Progress):
                 yield item
             item.result()
 
@@ -93,14 +145,3 @@ class Engine:
             is_long_enough = len(times) > _FEWEST_TIMED and times[-1] - times[0] > _TIMED_SECONDS
             sequence.done = is_long_enough or len(times) > _MOST_TIMED
         return [later - earlier for earlier, later in pairwise(times)]
-
-    def _consume(
-        self, decoder: Decoder[S, Outcome], owners: list[S], logits: Logits
-    ) -> tuple[list[Outcome], int]:
-        """With the count of tokens that were generated or measured. Rejected draft tokens are neither."""
-        if self.setup.logit_scale != 1:
-            logits *= self.setup.logit_scale
-        lengths = {s: len(s.tokens) for s in owners}
-        finished = decoder.consume(owners, logits) if owners else []
-        generated = sum([len(s.tokens) - length for s, length in lengths.items()])
-        return finished, generated or len(owners)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -32,9 +31,10 @@ class Machine:
     capacity: int
     """The host memory that a run could get by pushing other programs aside."""
     cores: int
-    x86: bool = True
     total: int = 0
     """All of its RAM."""
+    repacks: bool = False
+    """Its processor is faster on the weights at hand if llama.cpp repacks them."""
 
     def device(self, name: str) -> Device:
         return next(device for device in self.devices if device.name == name)
@@ -52,9 +52,8 @@ class Machine:
             room, quota = _memory_room(folder), _cpu_quota(folder)
             free, capacity, cores = min(free, room), min(capacity, room), min(cores, quota)
         cap = _memory_cap()
-        x86 = platform.machine().lower() in ("x86_64", "amd64")
         free, capacity = int(min(free, cap)), int(min(capacity, cap))
-        return cls(devices, free, capacity, max(1, int(cores)), x86, memory.total)
+        return cls(devices, free, capacity, max(1, int(cores)), memory.total)
 
 
 @dataclass(frozen=True)

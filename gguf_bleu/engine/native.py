@@ -1,6 +1,7 @@
 """A model and a context of llama.cpp. This runs in a worker process."""
 
 import ctypes as c
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -100,6 +101,9 @@ class Model:
         has_state = llama.llama_model_is_recurrent, llama.llama_model_is_hybrid
         self.can_forget = not any(test(self.handle) for test in has_state)
         """A sequence's last tokens can be taken out of the KV cache again."""
+        self.can_save_cache = self.can_forget and not self.has_encoder
+        self.window: float = llama.llama_model_n_swa(self.handle) or math.inf
+        """The tokens that its layers with a sliding window attend to."""
         self.eos: int = llama.llama_vocab_eos(self._vocab)
         adds_bos = llama.llama_vocab_get_add_bos(self._vocab)
         self.bos: int | None = llama.llama_vocab_bos(self._vocab) if adds_bos else None
@@ -300,6 +304,24 @@ class Context:
         """All of it, or its tokens from the position `start` on."""
         if not llama.llama_memory_seq_rm(self._memory, self._checked(sequence), start, -1):
             raise failure("shorten a sequence", "Run again with --verbose for its log.")
+
+    def saved_size(self) -> int:
+        return int(llama.llama_state_get_size(self._handle))
+
+    def save(self, path: Path) -> bool:
+        """Write the KV cache to a file, and tell whether that has worked."""
+        is_saved = llama.llama_state_save_file(self._handle, os.fsencode(path), None, 0)
+        errors.clear()
+        return bool(is_saved)
+
+    def restore(self, path: Path) -> bool:
+        name, token_count = os.fsencode(path), c.pointer(c.c_size_t())
+        if not (
+            is_restored := llama.llama_state_load_file(self._handle, name, None, 0, token_count)
+        ):
+            llama.llama_memory_clear(self._memory, True)
+        errors.clear()
+        return bool(is_restored)
 
     def _checked(self, sequence: int) -> int:
         if not 0 <= sequence < self.plan.parallel:

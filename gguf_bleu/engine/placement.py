@@ -76,11 +76,20 @@ class SizedPlan:
         takes_over = backends.of(next(iter(self.plan.layers))).takes_over
         return takes_over and self.plan.parallel < backends.takeover_batch()
 
+    def seconds(self, core_operations: float) -> float:
+        return duration.seconds(
+            self.shape,
+            self.plan,
+            self.footprint,
+            self.machine,
+            self.lengths,
+            self.pinned,
+            core_operations,
+        )
+
     @property
     def typical_seconds(self) -> float:
-        return duration.seconds(
-            self.shape, self.plan, self.footprint, self.machine, self.lengths, self.pinned
-        )
+        return self.seconds(duration.CORE_OPERATIONS)
 
     @property
     def typical_chat_speed(self) -> float:

@@ -64,14 +64,11 @@ def on_cpu(
     divides = shape.width <= _NARROW and threads % 2 == 0 and lengths.count > most // 2
     lanes = 2 if divides and not options.parallel else 1
     most //= 1 if shape.encoder else lanes
-    # On x86, llama.cpp's tiled K-quant kernels beat its repacked ones on full batches, while
-    # Q4_0 and its like are faster repacked. Either way the wrong choice costs half as much again.
-    repack = not (machine.x86 and shape.k_quants)
     for plan in _sized(shape, lengths, most, options.parallel, threads, lanes):
         # An encoder takes all of a wave's sources at once, so nothing can join it later.
         refilled = plan.parallel if shape.encoder else min(2 * plan.parallel, BLOCK // lanes)
         wave = max(plan.parallel, refilled)
-        yield replace(plan, wave=wave, repack=repack, kv_cache=options.kv_cache)
+        yield replace(plan, wave=wave, repack=machine.repacks, kv_cache=options.kv_cache)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from gguf_bleu.engine.kv_cache import KvCache
 from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.work import MAX_OUTPUTS, Block, Plan, Request
 
@@ -67,33 +69,81 @@ class Sequence:
         """The cells to keep for it: what it will probably need, and at least what it has."""
         return max(len(self.tokens), self.given + self.request.expected)
 
+    @property
+    def share_done(self) -> float:
+        """It keeps rising when an output turns out longer than expected."""
+        if self.done:
+            return 1.0
+        generated = len(self.tokens) - self.given - self.reasoned
+        probably_left = max(self.request.expected - generated, 0) + generated / 3
+        left = min(self.request.limit - generated, probably_left)
+        return self.cached / (len(self.tokens) + left)
+
 
 S = TypeVar("S", bound=Sequence)
+
+
+@dataclass
+class WaveState(Generic[S]):
+    """With the KV cache's content, this is all that the rest of a wave depends on."""
+
+    prefix: list[int] = field(default_factory=list)
+    sequences: list[S] = field(default_factory=list)
+    waiting: deque[S] = field(default_factory=deque)
+    running: list[S] = field(default_factory=list)
+    cache: KvCache = field(default_factory=KvCache)
+
+    @property
+    def length_left(self) -> float:
+        return sum([s.request.length * (1 - s.share_done) for s in self.sequences])
 
 
 class Scheduler(Generic[S]):
     def __init__(self, context: "Context") -> None:
         self.context, self.plan = context, context.plan
-        self.prefix: list[int] = []
-        self.waiting: deque[S] = deque()
-        self.running: list[S] = []
+        self.state: WaveState[S] = WaveState()
         self.encoded = 0
         self.is_reading = True
         """The last pass held mostly prompts."""
 
     @property
+    def prefix(self) -> list[int]:
+        return self.state.prefix
+
+    @property
+    def waiting(self) -> deque[S]:
+        return self.state.waiting
+
+    @property
+    def running(self) -> list[S]:
+        return self.state.running
+
+    @property
     def room(self) -> int:
         return self.plan.cells - len(self.prefix)
 
+    @property
+    def can_be_saved(self) -> bool:
+        # llama.cpp reuses the cells that have left a sliding window, which would leave gaps.
+        longest = len(self.prefix) + max(s.cached for s in self.state.sequences)
+        model = self.context.model
+        return model.can_save_cache and not self.state.cache.gaps and longest < model.window
+
     def begin(self, prefix: Iterable[int], wave: Iterable[S]) -> None:
         """Blocks mostly share their prefix, which is then evaluated only once."""
-        self.waiting.extend(wave)
-        if (tokens := list(prefix)) != self.prefix:
-            self.prefix = tokens
+        tokens, sequences, before = list(prefix), list(wave), self.prefix
+        self.state = WaveState(tokens, sequences, deque(sequences), [], KvCache(len(tokens)))
+        if tokens != before:
             self.context.clear()
             entries = [(token, n, self.plan.parallel, False) for n, token in enumerate(tokens)]
             for n in range(0, len(entries), self.plan.batch):
                 self.context.decode(entries[n : n + self.plan.batch])
+
+    def restore(self, state: WaveState[S], cache_file: Path) -> bool:
+        """In place of `begin`. If it fails, the cache is left empty."""
+        is_restored = self.context.restore(cache_file)
+        self.state = state if is_restored else WaveState()
+        return is_restored
 
     def step(self) -> tuple[list[S], Logits] | None:
         """One pass's logits with their owners, which the caller then extends or finishes.
@@ -106,6 +156,7 @@ class Scheduler(Generic[S]):
         for sequence in [s for s in self.running if s.unread <= 0]:
             self._forget_rejected_draft(sequence)
         if not (self.waiting or self.running):
+            self.state.cache.keep_only_prefix(self.context)
             self.is_reading = False
             return None
         self._evict()
@@ -116,11 +167,11 @@ class Scheduler(Generic[S]):
 
     def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
-        self.context.drop(sequence.slot)
+        self.state.cache.end_sequence(self.context, sequence.slot, sequence.cached)
 
     def _forget_rejected_draft(self, sequence: S) -> None:
-        sequence.cached = len(sequence.tokens) - 1
-        self.context.drop(sequence.slot, start=len(self.prefix) + sequence.cached)
+        cells, sequence.cached = sequence.cached, len(sequence.tokens) - 1
+        self.state.cache.shorten_sequence(self.context, sequence.slot, cells, sequence.cached)
 
     def _evict(self) -> None:
         """If outputs outgrow the KV cache, the newest sequence waits and is evaluated again later."""
@@ -146,7 +197,7 @@ class Scheduler(Generic[S]):
                 break
             sequence = self.waiting.popleft()
             sequence.slot = slot
-            self.context.share_prefix(slot)
+            self.state.cache.begin_sequence(self.context, slot)
             self.running.append(sequence)
         self.encoded = 0
 
@@ -199,9 +250,13 @@ class Scheduler(Generic[S]):
             spare -= len(draft_tokens)
             for n, token in enumerate(s.tokens[s.cached :] + draft_tokens, s.cached):
                 if len(entries) == self.plan.batch or len(owners) == MAX_OUTPUTS:
-                    return owners, self.context.decode(entries, len(owners))
+                    return owners, self._run_pass(entries, len(owners))
                 entries.append((token, start + n, s.slot, n >= first_output))
                 s.cached += 1
                 if n >= first_output:
                     owners.append(s)
-        return owners, self.context.decode(entries, len(owners))
+        return owners, self._run_pass(entries, len(owners))
+
+    def _run_pass(self, entries: list["BatchToken"], outputs: int) -> Logits:
+        self.state.cache.make_room(self.context, len(entries))
+        return self.context.decode(entries, outputs)

@@ -16,6 +16,7 @@ from gguf_bleu.engine.work import (
     Block,
     Completion,
     Ending,
+    KernelSpeeds,
     Likelihood,
     Plan,
     ProbeKind,
@@ -50,11 +51,10 @@ def devices(emit: Listener) -> tuple[Device, ...]:
     return devices.measure()
 
 
-def multiplies_bf16(emit: Listener) -> bool:
-    """This build does so on this processor, which takes half the time of widening F16 first."""
-    from gguf_bleu.engine.library import llama
+def kernel_speeds(emit: Listener, tensor_type: str) -> KernelSpeeds:
+    from gguf_bleu.engine import probe
 
-    return b"AVX512_BF16 = 1" in llama.llama_print_system_info()
+    return probe.kernel_speeds(tensor_type)
 
 
 def simulate(emit: Listener, model: Path, shape: Shape, plan: Plan) -> Footprint:
@@ -183,11 +183,12 @@ def generate(
     done: Collection[int],
     sampling: "Sampling",
     ending: Ending,
+    checkpoint_folder: Path | None = None,
 ) -> Iterator[Progress[Completion]]:
     from gguf_bleu.engine.decoding import Generator
 
     assert _engine
-    return _engine.run(Generator(_engine.model, sampling, ending), blocks, done)
+    return _engine.run(Generator(_engine.model, sampling, ending), blocks, done, checkpoint_folder)
 
 
 def measure(

@@ -233,6 +233,16 @@ class Progress(Generic[Outcome]):
     """Tokens a second, since prompts were last read."""
 
 
+class KernelSpeeds(NamedTuple):
+    """Of one core on one type of weights, in a full pass."""
+
+    f16_operations: float
+    """A second, with F16 weights."""
+    plain: float
+    repacked: float
+    """These two are multiples of that."""
+
+
 ProbeKind = Literal["dense", "experts", "encoder"]
 """Models that differ in the kernels that they need."""
 MAX_PARALLEL = 255  # llama.cpp has 256 sequences, and the prefix takes one

@@ -1,5 +1,6 @@
 """The machine that a run is made on, whether a model can run there, and what could if it cannot."""
 
+import math
 import platform
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from gguf_bleu.version import __version__
 from gguf_bleu.weights import catalogue, levels
 from gguf_bleu.weights.candidates import Candidate
 
-_ENGINE = 3  # raise it with any change that can alter the translations of a recipe and a plan
+_ENGINE = 4  # raise it with any change that can alter the translations of a recipe and a plan
 _CHAT_BATCH = 512
 
 
@@ -59,18 +60,24 @@ def simulator(worker: Worker, path: Path, shape: Shape) -> Simulate:
     return lambda plan: worker.call(tasks.simulate, path, shape, plan)
 
 
+def _guessed_shape(size: int, bits: float) -> Shape:
+    """Llama 2 7B's proportions. A model with fewer weights is narrower, and has as many layers."""
+    shape = replace(catalogue.SEVEN.shape(size), bits=bits)
+    factor = min(1.0, size / bits / (catalogue.SEVEN.size("Q8_0") / levels.bits("Q8_0"))) ** 0.5
+    return replace(shape.with_cache_scaled(factor), width=math.ceil(shape.width * factor))
+
+
 def estimate_plan(
     candidate: Candidate, machine: Machine, options: PlacementOptions, sentences: int
 ) -> SizedPlan:
-    """Plan before the file exists. An unknown model is given Llama 2 7B's proportions."""
+    """Plan before the file exists."""
     entry = catalogue.MODELS.get(candidate.name)
     # Nothing may be refused on a guess: a checkpoint may well have 32 bits a weight, and a count
     # of layers or sentences means little without the true shape.
     estimate = candidate.size // (2 if candidate.checkpoint else 1)
-    shape = (entry.family if entry else catalogue.SEVEN).shape(estimate)
+    shape = entry.family.shape(estimate) if entry else _guessed_shape(estimate, candidate.bits)
+    shape = replace(shape, main_type=levels.main_type(candidate.level))
     if not entry:
-        # At its own bits, so that it has as much to compute as its size suggests.
-        shape = replace(shape, bits=candidate.bits)
         options = PlacementOptions(0 if options.gpu_layers == 0 else "auto", None, options.threads)
     return require_plan(
         candidate, shape, machine, replace(PROTOCOL_LENGTHS, count=sentences), options

@@ -1,6 +1,7 @@
 """The folder of runs: `ID.partial.jsonl` while one is under way, and then `ID.jsonl`."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +16,19 @@ _SHORTEST_PREFIX = 4
 
 def path(run_id: str, partial: bool = False) -> Path:
     return storage.runs_dir() / f"{run_id}{'.partial' if partial else ''}.jsonl"
+
+
+def checkpoints_dir() -> Path:
+    return storage.home() / "checkpoints"
+
+
+def checkpoints(run_id: str) -> Path:
+    """The folder for the waves of that run that are under way."""
+    return storage.work_folder_of(checkpoints_dir() / run_id)
+
+
+def remove_checkpoints(run_id: str) -> None:
+    shutil.rmtree(checkpoints(run_id), ignore_errors=True)
 
 
 def paths() -> list[Path]:
@@ -61,4 +75,5 @@ def remove(prefixes: Iterable[str]) -> list[str]:
         with storage.locked(path(run_id), wait=False):
             for file in files:
                 file.unlink(missing_ok=True)
+            remove_checkpoints(run_id)
     return list(found)

@@ -99,6 +99,12 @@ def needs_imatrix(level: str) -> bool:
     return stock(level).startswith(_NEED_IMATRIX)
 
 
+def main_type(level: str | None) -> str:
+    """The tensor type of most of its weights. Empty if its name does not tell."""
+    usual = re.search(r"Q[2-6]_K|Q[458]_[01]|IQ4_(XS|NL)|B?F16|F32", level or "")
+    return usual[0] if usual else ""
+
+
 def check_makeable(level: str) -> None:
     if stock(level) not in BITS:
         raise unknown(stock(level))

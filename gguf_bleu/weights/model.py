@@ -27,7 +27,6 @@ GENERAL_KL_KEY = "gguf_bleu.tuning.general_kl"
 STOCK_GENERAL_KL_KEY = "gguf_bleu.tuning.stock_general_kl"
 PRE_TOKENIZER_KEY = "tokenizer.ggml.pre"
 _LAYER = re.compile(r"(?:enc\.|dec\.)?blk\.(\d{1,4})\.")
-_REPACKED_ON_X86 = ("Q4_0", "IQ4_NL", "MXFP4")
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ def _shape(path: Path, found: Header) -> Shape:
         bits=8 * sum(types.values()) / max(weights, 1),
         experts=[experts[n] for n in sorted(layers)],
         expert_share=number("expert_used_count") / max(number("expert_count"), 1),
-        k_quants=types.most_common(1)[0][0] not in _REPACKED_ON_X86,
+        main_type=types.most_common(1)[0][0],
     )
 
 

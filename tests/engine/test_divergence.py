@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gguf_bleu import compare, evaluate, storage
-from gguf_bleu.engine.divergence import Distribution, LogitSummaries, LogitSummary
+from gguf_bleu.engine.divergence import Distributions, LogitSummaries, LogitSummary
 from gguf_bleu.events import Stage
 from scripts import exact_kl
 from tests.support import random_models
@@ -20,11 +20,8 @@ OPTIONS = {"data": "sample", "limit": 30, "shots": 1, "max_tokens": 1, "likeliho
 
 def estimate(baseline, candidate):
     summary = LogitSummary.blank([0] * len(baseline), baseline.shape[1])
-    for place, row in enumerate(baseline):
-        summary.record(place, Distribution.of(row - row.max()), sentence=0)
-    return [
-        summary.divergence(n, Distribution.of(row - row.max())) for n, row in enumerate(candidate)
-    ]
+    summary.record(places := range(len(baseline)), Distributions(baseline.copy()), sentence=0)
+    return summary.divergences(places, Distributions(candidate.copy()))
 
 
 @given(st.integers(0, 99), st.sampled_from([1, 3, 30]), st.sampled_from([0.02, 0.5]))
@@ -41,8 +38,9 @@ def test_the_estimate_holds_for_flat_and_for_peaked_distributions(seed, spread, 
 @pytest.mark.parametrize("tokens", [1, 60, 300, 1500])
 def test_a_sentence_takes_under_50_kb_whatever_the_vocabulary(tokens):
     summaries = LogitSummaries.of("run")
-    summaries.save(0, LogitSummary.blank([7] * tokens, 262_144))
-    assert exact_kl.stored_bytes() < 50_000 and summaries.load(0).suits([7] * tokens, 262_144)
+    summaries.add({0: LogitSummary.blank([7] * tokens, 262_144).packed()})
+    (stored,) = summaries.packed([0, 1]).values()
+    assert len(stored) < 50_000 and LogitSummary.unpacked(stored).suits([7] * tokens, 262_144)
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"])

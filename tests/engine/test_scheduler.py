@@ -1,5 +1,6 @@
 """The scheduler's properties, on a context that only keeps the books that llama.cpp would."""
 
+import math
 from itertools import groupby
 from operator import itemgetter
 from types import SimpleNamespace
@@ -15,20 +16,27 @@ from tests.support import engine
 class Ledger:
     """Fails where llama.cpp would, or where a sequence would see tokens that are not its own."""
 
-    model = SimpleNamespace(has_encoder=False, can_forget=True)
+    model = SimpleNamespace(
+        has_encoder=False, can_forget=True, can_save_cache=True, window=math.inf
+    )
 
     def __init__(self, plan):
         self.plan, self.prefix, self.slots, self.passes = plan, [], {}, []
+        self.cells = {}
+        """The slot and the position of each that is in use. A token takes the lowest free one."""
 
     def clear(self):
         assert not self.slots
-        self.prefix = []
+        self.prefix, self.cells = [], {}
 
     def share_prefix(self, slot):
         assert slot not in self.slots and 0 <= slot < self.plan.parallel
         self.slots[slot] = []
 
     def drop(self, slot, start=None):
+        self.cells = {
+            n: at for n, at in self.cells.items() if at[0] != slot or at[1] < (start or 0)
+        }
         if start is None:
             del self.slots[slot]
         else:
@@ -37,11 +45,12 @@ class Ledger:
     def decode(self, entries, outputs=0):
         assert 0 < len(entries) <= self.plan.batch
         assert outputs == sum(wanted for *_, wanted in entries) <= MAX_OUTPUTS
-        contexts = []
+        contexts, free = [], (n for n in range(self.plan.cells) if n not in self.cells)
         for token, position, slot, wanted in entries:
             (self.prefix if slot == self.plan.parallel else self.slots[slot]).append(token)
             context = self.prefix + self.slots.get(slot, [])
             assert position == len(context) - 1
+            self.cells[next(free)] = slot, position
             contexts += [context] if wanted else []
         assert len(self.prefix) + sum(map(len, self.slots.values())) <= self.plan.cells
         self.passes.append(entries)
@@ -96,6 +105,8 @@ def run_wave(lane, block, wave):
             owner.done = not left
             count = (left - 1) * (owner.index % 2)
             owner.draft_tokens = draft_tokens([*block.prefix, *owner.tokens], count)
+        if lane.can_be_saved:
+            assert max(lane.context.cells) == len(lane.context.cells) - 1
     assert all(sequence.done for sequence in sequences) and not lane.context.slots
     return lane.context.passes[before:]
 

@@ -35,15 +35,15 @@ def steps(true_losses, count=2000, failing=(), **options):
 @pytest.mark.parametrize(
     "true_losses, tried, answer",
     [
-        ((0, 0, 0, 0, 3, 9, 20), "Q4 Q3 Q2", "Q4"),
+        ((0, 0, 0, 0, 3, 9, 20), "Q4 Q3", "Q4"),
         ((0, 0, 0, 0, 0, 0, 0), "Q4 Q3 Q2 Q1", "Q1"),
         ((0, 0, 2, 3, 5, 9, 20), "Q4 Q5 Q6", "Q6"),
-        ((0, 0, 0, 9, 0, 9, 20), "Q4 Q5 Q3 Q2 Q1", "Q3"),
-        ((0, 0, 0, 0, 9, 0, 20), "Q4 Q3 Q2 Q1", "Q2"),
-        ((3, 3, 3, 3, 3, 9, 20), "Q4 Q5 Q6 Q8 Q3", None),
+        ((0, 0, 0, 9, 0, 9, 20), "Q4 Q5", "Q5"),
+        ((0, 0, 0, 0, 0.95, 0, 20), "Q4 Q3 Q2 Q1", "Q2"),
+        ((3, 3, 3, 3, 3, 9, 20), "Q4 Q5 Q6 Q8", None),
     ],
 )
-def test_it_tries_only_what_can_change_the_answer_and_one_level_past_a_miss(
+def test_it_tries_only_what_can_change_the_answer_and_one_level_past_a_narrow_miss(
     true_losses, tried, answer
 ):
     assert steps(true_losses) == (tried, answer)
@@ -52,7 +52,12 @@ def test_it_tries_only_what_can_change_the_answer_and_one_level_past_a_miss(
 def test_named_levels_are_all_looked_at_and_a_failing_one_is_passed_over():
     ladder = 0, 0, 0, 0, 3, 9, 20
     assert steps(ladder, named=LEVELS) == ("Q4 Q8 Q6 Q5 Q3 Q2 Q1", "Q4")
-    assert steps(ladder, failing=["Q4"]) == ("Q3 Q5 Q2", "Q5")
+    assert steps(ladder, failing=["Q4"]) == ("Q3 Q5", "Q5")
+
+
+def test_the_work_that_it_expects_is_mostly_within_a_factor_of_2(shared):
+    ratios = replays.forecast_ratios(replays.t5_ladder(shared), margin=1, replays=30)
+    assert sum(0.5 <= ratio <= 2 for ratio in ratios) > 0.6 * len(ratios)
 
 
 def test_a_set_too_small_to_show_anything_costs_one_level():

@@ -1,7 +1,8 @@
 """Tasks that look inside the engine. Like its own, they run in a worker process."""
 
 import re
-from contextlib import closing
+import zlib
+from contextlib import closing, suppress
 from itertools import chain
 
 import numpy as np
@@ -107,6 +108,32 @@ def replay(send, blocks, outputs, stop):
             return [[*outputs[s.index][s.generated + ahead :], 0][0] for s, ahead in rows]
 
     return tasks._engine.run(Replay(tasks._engine.model, GREEDY, stop), blocks, ())
+
+
+def checkpointed(send, blocks, folder, last_pass=None):
+    """Generate with every checkpoint that may be made, and end abruptly after so many passes.
+
+    Gives a digest of each pass's logits, and the completions.
+    """
+    from gguf_bleu.engine import checkpoints, decoding
+
+    checkpoints._LEAST_SECONDS = checkpoints._WORK_PER_SAVE = checkpoints._SHARE_AT_RISK = 0
+    save = checkpoints.Checkpoints._save
+    checkpoints.Checkpoints._save = lambda self: (save(self), self._publishing.result())
+    digests, completions = [], []
+
+    class Watched(decoding.Generator):
+        def consume(self, owners, logits):
+            if len(digests) == last_pass:
+                raise InterruptedError
+            digests.append(zlib.crc32(logits))
+            return super().consume(owners, logits)
+
+    with suppress(InterruptedError):
+        generator = Watched(tasks._engine.model, GREEDY, NEVER)
+        for progress in tasks._engine.run(generator, blocks, (), folder):
+            completions += progress.finished
+    return digests, completions
 
 
 def always_draft(send, tokens):

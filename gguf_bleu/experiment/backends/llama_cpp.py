@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from gguf_bleu import forecast, prompts, storage
 from gguf_bleu.engine import driver_check, tasks
@@ -21,11 +22,12 @@ from gguf_bleu.engine.work import (
 )
 from gguf_bleu.errors import AllocationError, TooLargeError
 from gguf_bleu.events import Note, Stage
-from gguf_bleu.experiment import machine
+from gguf_bleu.experiment import machine, run_time
 from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Update, translation_of
 from gguf_bleu.experiment.backends.blocks import Blocks, spans
 from gguf_bleu.experiment.backends.loader import Loader, Placer
 from gguf_bleu.experiment.backends.prepared import PreparedJob
+from gguf_bleu.runs import store
 from gguf_bleu.runs.run import Run
 from gguf_bleu.runs.schema import (
     Placement,
@@ -71,10 +73,11 @@ class LlamaCppBackend(Backend):
         self._take_up(run)
         if not run.has_first(count):
             usage, contention = Usage(), None
-            for update in self._retried(self._translate, count, set(run.rows)):
+            for update in self._retried(partial(self._translate, run), count, set(run.rows)):
                 if update.progress:  # the model has been loaded
                     usage, contention = update.progress.usage, contention or Contention()
                 yield update
+            store.remove_checkpoints(run.id)
             yield Update([run.cost_with(usage, bool(contention and contention.was_busy))])
         if not run.unknown_letters:
             yield Update([self.blocks.unknown_letters()])
@@ -106,23 +109,25 @@ class LlamaCppBackend(Backend):
                 self.emit(Note("Memory ran out. Trying a smaller plan."))
                 self._restart_worker()
 
-    def _translate(self, count: int, done: set[int]) -> Iterator[Update]:
+    def _translate(self, run: Run, count: int, done: set[int]) -> Iterator[Update]:
         if not (blocks := self._open_blocks(Blocks.to_translate, count, done)):
             return
         is_resumed = any(n in done for block in blocks for n in block.requests)
+        is_resumed |= store.checkpoints(run.id).exists()
         self._check_drivers()
         yield Update(self._new_placements(after=len(done)))
-        typical_seconds = self._typical_seconds(blocks, done)
-        expected_seconds = self._announce("Translating", typical_seconds)
+        expected_seconds = self._announce("Translating", blocks, done)
         self._load()
         sampling = self.prepared.job.recipe.sampling
         ending = self.prepared.chat_answers or prompts.STOP
-        for progress in self._worker.stream(tasks.generate, blocks, done, sampling, ending):
+        folder = self._checkpoint_folder(run)
+        for progress in self._worker.stream(tasks.generate, blocks, done, sampling, ending, folder):
             rows = [self._row(new) for new in progress.finished if new.index not in done]
             done.update(row.n for row in rows)
             yield Update(rows, _overall(progress, blocks), _end(blocks), expected_seconds)
         if not is_resumed:
-            forecast.learn_run(self.sized.backend, typical_seconds, progress.usage.seconds)
+            lengths = [Lengths.of(block, self.prepared.shape.encoder) for block in blocks]
+            run_time.learn(self.sized, lengths, progress.usage)
 
     def _measure(
         self,
@@ -148,13 +153,24 @@ class LlamaCppBackend(Backend):
         if not blocks:
             return
         self._check_drivers()
-        self._announce("Measuring the likelihood", self._typical_seconds(blocks, done))
+        self._announce("Measuring the likelihood", blocks, done)
         self._load()
         summaries = baseline.summaries if baseline else None
         for progress in self._worker.stream(tasks.measure, blocks, done, summaries, is_baseline):
             new = [sentence for sentence in progress.finished if sentence.index not in done]
             done.update(sentence.index for sentence in new)
             yield Update(list(records(new)), _overall(progress, blocks))
+
+    def _checkpoint_folder(self, run: Run) -> Path:
+        """A checkpoint holds only for one attempt at a run, with one plan on the same devices."""
+        assert self._placement
+        key = [
+            machine.release(),
+            run.head.created,
+            asdict(self.sized.plan),
+            self._placement.devices,
+        ]
+        return store.checkpoints(run.id) / storage.digest(key)[:12]
 
     def _restart_worker(self) -> None:
         self._loader.unload()
@@ -218,16 +234,13 @@ class LlamaCppBackend(Backend):
         self._placement = Placement(sized.plan, sized.backend, hardware, after, reason)
         return [self._placement]
 
-    def _typical_seconds(self, blocks: Sequence[Block], done: set[int]) -> float:
+    def _announce(self, activity: str, blocks: Sequence[Block], done: set[int]) -> float:
+        """Gives the seconds that it expects."""
         seconds = 0.0
         for block in blocks:
             lengths = Lengths.of(block, self.prepared.shape.encoder)
             share_left = len(block.requests.keys() - done) / lengths.count
-            seconds += share_left * replace(self.sized, lengths=lengths).typical_seconds
-        return seconds
-
-    def _announce(self, activity: str, typical_seconds: float) -> float:
-        seconds = forecast.run_seconds(self.sized.backend, typical_seconds)
+            seconds += share_left * run_time.expected(replace(self.sized, lengths=lengths))
         if seconds > forecast.WORTH_SAYING:
             self.emit(Note(f"{activity} will take {roughly(seconds)}."))
         return seconds

@@ -11,6 +11,7 @@ from gguf_bleu.engine.placement import Simulate, SizedPlan
 from gguf_bleu.engine.work import Lengths, Plan, Setup
 from gguf_bleu.errors import AllocationError, TooLargeError
 from gguf_bleu.events import Stage
+from gguf_bleu.experiment import kernels
 from gguf_bleu.experiment.backends.prepared import PreparedJob
 from gguf_bleu.experiment.machine import require_plan, simulator
 
@@ -73,6 +74,8 @@ class Placer:
         self, prepared: PreparedJob, machine: Machine, lengths: Lengths, stored: Plan | None
     ) -> None:
         self.prepared, self.machine, self.lengths, self.stored = prepared, machine, lengths, stored
+        if kernel := kernels.of(prepared.shape):
+            self.machine = replace(machine, repacks=kernel.is_repacked)
         self.reason = "the stored plan no longer fits" if stored else "start"
         """Why a new plan is taken, if one is."""
         self._failures: list[AllocationError] = []

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from gguf_bleu.engine import builds
 from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.errors import InputError
 from gguf_bleu.events import Event
 from gguf_bleu.experiment.backends import Backend, Description
@@ -81,6 +82,10 @@ class Executor(BackendSource, Protocol):
 
     def runs_bf16_faster(self) -> bool:
         return False
+
+    def seconds_for(self, sized: SizedPlan) -> float:
+        """To compare plans by. It does not change from one command to the next."""
+        return sized.typical_seconds
 
 
 def create(settings: ExperimentSettings, fresh: bool) -> Executor:

@@ -5,18 +5,20 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from gguf_bleu import forecast, storage
-from gguf_bleu.engine import builds, driver_check, tasks
+from gguf_bleu.engine import builds, driver_check
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine, Share
+from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.errors import AllocationError
 from gguf_bleu.events import Event, Note
+from gguf_bleu.experiment import kernels, run_time
 from gguf_bleu.experiment.backends import Backend, Description, llama_cpp
 from gguf_bleu.experiment.backends.llama_cpp import LlamaCppBackend
 from gguf_bleu.experiment.backends.loader import Loader
 from gguf_bleu.experiment.backends.prepared import PreparedJob, first_prompt, rough_plan
 from gguf_bleu.experiment.executors import Executor, Task
 from gguf_bleu.experiment.jobs import Job
-from gguf_bleu.experiment.machine import fingerprint, this_machine
+from gguf_bleu.experiment.machine import this_machine
 from gguf_bleu.results.result import Preview
 from gguf_bleu.runs import store
 from gguf_bleu.settings import ExperimentSettings
@@ -38,6 +40,7 @@ class LocalExecutor(Executor):
         self._announced: set[Candidate] = set()
         self._has_checked_gpu = False
         storage.sweep(storage.models_dir(settings.models_dir))
+        storage.sweep(store.checkpoints_dir())
 
     @cached_property
     def machine(self) -> Machine:
@@ -96,11 +99,9 @@ class LocalExecutor(Executor):
         self._announced.update(job.candidate for job in work)
         # A single model that is here gets a better forecast from its own plan.
         if len(work) > 1 or not self._if_known(work[0]):
-            plans = filter(
-                None, (rough_plan(job, self._if_known(job), self.machine) for job in work)
-            )
+            plans = {job: rough_plan(job, self._if_known(job), self.machine) for job in work}
             seconds = sum(
-                forecast.run_seconds(plan.backend, plan.typical_seconds) for plan in plans
+                run_time.before_tokenizing(job, plan) for job, plan in plans.items() if plan
             )
             if seconds > forecast.WORTH_SAYING:
                 self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
@@ -113,12 +114,11 @@ class LocalExecutor(Executor):
         self._loader.unload()
 
     def runs_bf16_faster(self) -> bool:
-        def ask() -> bool:
-            with Worker() as worker:
-                return worker.call(tasks.multiplies_bf16)
-
         is_on_cpu = self._settings.gpu_layers == 0 or not self.machine.devices
-        return is_on_cpu and storage.cached("bf16", fingerprint(), ask)
+        return is_on_cpu and kernels.is_bf16_faster()
+
+    def seconds_for(self, sized: SizedPlan) -> float:
+        return run_time.with_own_kernels(sized)
 
     def chat_speed(self, job: Job, context: int, is_needed: bool) -> float | None:
         self.unload()

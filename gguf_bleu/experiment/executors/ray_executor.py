@@ -299,7 +299,7 @@ class _RemoteBackend(Backend):
                 yield item
                 left.difference_update(getattr(record, "n", None) for record in item.records)
             elif baseline:
-                baseline.summaries.unpack(item)
+                baseline.summaries.add(item)
 
     def pause(self) -> None:
         self.release()

@@ -169,7 +169,7 @@ class BackendActor:
             with tempfile.TemporaryDirectory() as folder:
                 summaries = LogitSummaries(Path(folder))
                 for block in packed:
-                    summaries.unpack(ray_cluster.result(block))
+                    summaries.add(ray_cluster.result(block))
                 baseline = KlBaseline(series, summaries) if series else None
                 for update in backend.measure(run, wanted, baseline):
                     new = [r.n for r in update.records if isinstance(r, SentenceLikelihood)]

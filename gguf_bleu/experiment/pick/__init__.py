@@ -47,9 +47,7 @@ def _find_candidates(
     has_budget = is_across_models or settings.fit is not None
     budget = memory.budget(settings, session.executor) if has_budget else None
     if not (budget and is_across_models):
-        levels = baselines.available(
-            models[0], settings, weights, session.executor.runs_bf16_faster()
-        )
+        levels = baselines.available(models[0], settings, weights, session.executor)
         return levels.every(settings.tune), lambda setup: LevelPicker(setup, levels, budget)
     quants = selection.named_levels(settings)
     if models:

@@ -1,21 +1,23 @@
 """The candidates that `pick` can choose from, and which of them is its baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gguf_bleu import forecast, storage
 from gguf_bleu.engine.machine import Machine
+from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.engine.plan_space import PlacementOptions
 from gguf_bleu.engine.work import PROTOCOL_LENGTHS
 from gguf_bleu.errors import Error, InputError, TooLargeError
+from gguf_bleu.experiment.executors import Executor
 from gguf_bleu.experiment.machine import estimate_plan
 from gguf_bleu.settings import PickSettings
 from gguf_bleu.weights import ladder, levels, names, selection, supply
 from gguf_bleu.weights.candidates import Candidate, Place, WeightOptions
 
 _NEARLY_LOSSLESS = levels.bits("Q6_K")
-_GOOD_TIME = 900  # seconds on typical hardware, to download it and translate 1,000 sentences
+_GOOD_TIME = 900  # seconds to download it and translate 1,000 sentences
 _TOLERABLE = 1.5  # times the quickest one's time
 _IDLE_SHARE = 0.9  # of a GPU's memory
 
@@ -52,11 +54,16 @@ def _tuned(candidates: Sequence[Candidate], place: Place, model: str) -> dict[Ca
 
 
 def available(
-    model: str, settings: PickSettings, options: WeightOptions, runs_bf16_faster: bool
+    model: str, settings: PickSettings, options: WeightOptions, executor: Executor
 ) -> Levels:
     name, level = names.split_level(model, options.models)
     quants = [*selection.named_levels(settings), *filter(None, [level])]
-    if runs_bf16_faster and set(quants).isdisjoint(levels.UNQUANTIZED):
+    is_one_file = name.lower().endswith(".gguf")
+    if (
+        not is_one_file
+        and set(quants).isdisjoint(levels.UNQUANTIZED)
+        and executor.runs_bf16_faster()
+    ):
         options = replace(options, prefers_bf16=True)
     place = names.locate(name, selection.for_levels(quants, options), level)
     named = selection.find_candidates(name, quants, options) if quants else []
@@ -89,39 +96,48 @@ def _when_idle(machine: Machine) -> Machine:
 
 
 def _preferred(
-    seconds: dict[Candidate, float], named: Sequence[Candidate], room: int | None
+    runnable: Sequence[Candidate],
+    seconds: Callable[[Candidate], float],
+    named: Sequence[Candidate],
+    room: int | None,
 ) -> Candidate:
     # With a memory budget, it must be as precise as any candidate that may be the answer.
-    fitting = (candidate for candidate in seconds if room is not None and candidate.size < room)
+    fitting = (candidate for candidate in runnable if room is not None and candidate.size < room)
     least = max([_NEARLY_LOSSLESS, *(candidate.bits for candidate in fitting)])
     good = [
-        candidate for candidate in seconds if candidate not in named and candidate.bits >= least
+        candidate for candidate in runnable if candidate not in named and candidate.bits >= least
     ]
     if not good:
-        return next(iter(seconds))
-    longest = max(_GOOD_TIME, _TOLERABLE * min(seconds[candidate] for candidate in good))
-    return next(candidate for candidate in good if seconds[candidate] <= longest)
+        return runnable[0]
+    longest = max(_GOOD_TIME, _TOLERABLE * min(map(seconds, good)))
+    return next(candidate for candidate in good if seconds(candidate) <= longest)
 
 
 def in_order(
     candidates: Sequence[Candidate],
     named: Sequence[Candidate],
-    machine: Machine,
+    executor: Executor,
     placement: PlacementOptions,
     room: int | None,
 ) -> Iterator[Candidate]:
     """The best baseline first, and then those to fall back on if it is too large after all."""
-    seconds: dict[Candidate, float] = {}
+    plans: dict[Candidate, SizedPlan] = {}
+    idle = _when_idle(executor.machine)
     for candidate in candidates:
         with suppress(TooLargeError):
-            sized = estimate_plan(candidate, _when_idle(machine), placement, PROTOCOL_LENGTHS.count)
-            download = supply.download_size([candidate]) / forecast.USUAL_DOWNLOAD
-            seconds[candidate] = sized.typical_seconds + download
-    first = _preferred(seconds, named, room) if seconds else candidates[-1]
+            plans[candidate] = estimate_plan(candidate, idle, placement, PROTOCOL_LENGTHS.count)
+
+    def seconds(candidate: Candidate) -> float:
+        download = supply.download_size([candidate]) / forecast.USUAL_DOWNLOAD
+        return executor.seconds_for(plans[candidate]) + download
+
+    def choose() -> str:
+        return (_preferred(list(plans), seconds, named, room) if plans else candidates[-1]).label
+
     # What is on disk changes as a search goes on, and its baseline must not.
     labels = [candidate.label for candidate in candidates]
-    key = [str(candidates[0].paths[0]), labels, len(seconds), len(named), room]
-    chosen = storage.cached("baselines", key, lambda: first.label)
+    key = [str(candidates[0].paths[0]), labels, len(plans), len(named), room]
+    chosen = storage.cached("baselines", key, choose)
     yield from candidates[labels.index(chosen) :]
 
 

@@ -114,9 +114,7 @@ class LevelPicker(Picker):
     def _baselines(self) -> Iterator[Candidate]:
         placement = self.experiment.pairs[0].recipes[0].placement
         room = self.memory.size if self.memory else None
-        return baselines.in_order(
-            self._candidates, self._named, self._executor.machine, placement, room
-        )
+        return baselines.in_order(self._candidates, self._named, self._executor, placement, room)
 
     def _start_with_baseline(self) -> None:
         for baseline in self._baselines():
@@ -228,7 +226,9 @@ class LevelPicker(Picker):
         info = self._descriptions[candidate].info
         search.record(candidate, info.size, evidence, bool(info.tuned_for))
         found = ((c, s.evidence[c].sentences, s.findings[c]) for c, s in self._tried.items())
-        self._report(found, candidate)
+        expected = search.expected_sentences()
+        expected[self._baseline] = max(expected.values(), default=0)
+        self._report(found, candidate, expected)
 
     def _admit(self, candidate: Candidate) -> None:
         """Get its file, which tells for certain whether it fits."""

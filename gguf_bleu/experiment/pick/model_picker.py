@@ -210,7 +210,8 @@ class ModelPicker(Picker):
         tried = self._search.tried
         if len(tried.findings) > 1:
             found = ((c, tried.sentences[c], f.worst) for c, f in tried.findings.items())
-            self._report(found, latest)
+            unstarted = {levels[0]: self.schedule.counts[0] for levels in self._planned.values()}
+            self._report(found, latest, unstarted | self._search.expected_sentences())
 
     # What it has found
 

@@ -6,7 +6,14 @@ from itertools import islice
 from typing import Generic
 
 from gguf_bleu.experiment.pick.rivals import Comparison, Rivals, SearchRules
-from gguf_bleu.experiment.pick.search import C, LevelOrder, Step, could_be_shown, is_hopeless
+from gguf_bleu.experiment.pick.search import (
+    C,
+    LevelOrder,
+    Step,
+    could_be_shown,
+    is_hopeless,
+    likely_end,
+)
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import Evidence
@@ -111,6 +118,17 @@ class ModelSearch(Generic[C]):
         rivals = (other for other in (self.tried.baseline, strongest.rival) if other != candidate)
         count = self._schedule.after(strongest.sentences)
         return Step(candidate, count, tuple(dict.fromkeys(rivals)))
+
+    def expected_sentences(self) -> dict[C, int]:
+        """How many each of those that have work left will probably have had in the end."""
+        if not (step := self.next_step()):
+            return {}
+        found = self.tried.findings.get(step.candidate)
+        count = likely_end(
+            found.worst if found else None, step.sentences, self._schedule, self._margin
+        )
+        rivals = step.rivals or filter(None, [self.tried.baseline])
+        return dict.fromkeys([step.candidate, *rivals], count)
 
     def _unsettled(self, candidate: C) -> list[Comparison[C]]:
         return [

@@ -2,10 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 from gguf_bleu import events
 from gguf_bleu.errors import Error, TooLargeError
@@ -47,12 +48,12 @@ class SearchSetup:
     time_budget: TimeBudget
 
 
-def _seconds_to(run: Run, count: int) -> float:
-    """At the pace that it has had."""
+def _seconds_for_sentence(run: Run) -> float:
+    """At the pace that it has had. 0 if that is not known."""
     tokens = sum(row.tokens for row in run.rows.values())
     if not (tokens and run.cost.tokens):
         return 0
-    return (count / len(run.rows) - 1) * tokens * run.cost.seconds / run.cost.tokens
+    return tokens / len(run.rows) * run.cost.seconds / run.cost.tokens
 
 
 class Picker(ABC):
@@ -195,7 +196,9 @@ class Picker(ABC):
     def _run_job(self, job: Job, pair: int, count: int, name: str) -> None:
         def before_work(run: Run) -> None:
             # Work that cannot be finished would be kept, but would not change this answer.
-            seconds = _seconds_to(run, count) * (len(self.scorings) - pair)
+            seconds = (
+                _seconds_for_sentence(run) * (count - len(run.rows)) * (len(self.scorings) - pair)
+            )
             self._time_budget.require(seconds if self._has_worked else 0)
             self._has_worked = True
             self._emit(events.Cell(0, 0, name))
@@ -236,11 +239,27 @@ class Picker(ABC):
         pairs = zip(evidence, self.experiment.test_sets, strict=True)
         return [replace(found, pair=test_set.pair) for found, test_set in pairs]
 
-    def _report(self, found: Iterable[tuple[Candidate, int, Finding]], latest: Candidate) -> None:
-        """Each candidate comes with its number of sentences."""
+    def _seconds_to(self, expected: Mapping[Candidate, int]) -> float:
+        """Until each has so many sentences. One that has not begun gets the others' mean pace."""
+        paces = {job: _seconds_for_sentence(run) for job, run in list(self.runs.items())}
+        usual, seconds = fmean([pace for pace in paces.values() if pace] or [0]), 0.0
+        for candidate, count in expected.items():
+            for job in self.jobs.get(candidate) or self._new_jobs(candidate):
+                done = len(self.runs[job].rows) if job in self.runs else 0
+                seconds += max(0, count - done) * (paces.get(job) or usual)
+        return seconds
+
+    def _report(
+        self,
+        found: Iterable[tuple[Candidate, int, Finding]],
+        latest: Candidate,
+        expected: Mapping[Candidate, int],
+    ) -> None:
+        """Each candidate comes with its number of sentences. `expected` has those at the end."""
         bounds = tuple(
             Bound(self.labels[candidate], count, finding.loss, finding.at_most, finding.outcome)
             for candidate, count, finding in found
         )
         unit = self.scorings[0].deciding.title
-        self._emit(Bounds(self.margin, unit, bounds, self.labels[latest]))
+        seconds_left = max(0, min(self._seconds_to(expected), self._time_budget.left))
+        self._emit(Bounds(self.margin, unit, bounds, self.labels[latest], seconds_left))

@@ -19,7 +19,7 @@ _START_SHARE = 0.6
 _FALL = 0.4  # of a candidate's share against its neighbour's, away from the start
 _LARGER_SHARE = 0.7  # of the rest: a smaller candidate is handed the start's risk too
 _GOOD_LUCK = 2.0  # standard errors: about one chance in 40 is given up
-_MISSES = 2  # size does not order quality exactly, so one miss does not end the way down
+_MISSES = 2  # size does not order quality exactly, so one narrow miss does not end the way down
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,13 @@ def could_be_shown(
     """Not if the set is too small even for translations that equal the baseline's."""
     worst = max(pair.losses.one_worst_case(schedule.limit) for pair in pairs)
     return worst * -math.log(risk) < margin
+
+
+def likely_end(finding: Finding | None, next_count: int, schedule: Schedule, margin: float) -> int:
+    """The sentences at which the testing of an open candidate will probably end."""
+    if not finding or finding.loss >= margin:
+        return min(2 * next_count, schedule.limit)
+    return max(next_count, min(finding.sentences_needed or schedule.limit, schedule.limit))
 
 
 class Search(Generic[C]):
@@ -141,6 +148,22 @@ class Search(Generic[C]):
                 return Step(candidate, self.schedule.after(seen))
         return None
 
+    def expected_sentences(self) -> dict[C, int]:
+        """How many each of those that have work left will probably have had in the end."""
+        if not (step := self.next_step()):
+            return {}
+        finding, first_count = self.findings.get(step.candidate), self.schedule.counts[0]
+        expected = {other: first_count for other in self.candidates if other in self.named}
+        if finding and self.seeks_smallest:  # a neighbour follows, whether or not it passes
+            place = self.candidates.index(step.candidate) + (
+                1 if finding.loss < self.margin else -1
+            )
+            for other in self.candidates[max(place, 0) : place + 1]:
+                if other not in self.evidence and not self._with_outcome("within"):
+                    expected[other] = likely_end(None, first_count, self.schedule, self.margin)
+        count = likely_end(finding, step.sentences, self.schedule, self.margin)
+        return expected | {step.candidate: count}
+
     def still_needed(self) -> list[C]:
         """The best so far, and those that may be given more sentences."""
         return [*self._with_outcome("within")[-1:], *self._with_outcome("undecided")]
@@ -153,7 +176,15 @@ class Search(Generic[C]):
         shown = self._with_outcome("within")
         if self.seeks_smallest or not shown:
             to_try = self._order.to_try(shown, lambda c: c not in self._failed, self._misses)
-            yield from filter(self._is_open, to_try)
+            yield from (c for c in to_try if self._is_open(c) and not self._is_ruled_out(c))
+
+    def _is_ruled_out(self, candidate: C) -> bool:
+        """It is untried, and the one above it has lost too much. Dropping it needs no proof."""
+        above = [c for c in self.usable if c in self.candidates[: self.candidates.index(candidate)]]
+        if candidate in self.evidence or not (above and self.seeks_smallest):
+            return False
+        finding = self.findings[above[-1]]
+        return finding.loss >= self.margin or finding.outcome == "breaks"
 
     def _is_open(self, candidate: C) -> bool:
         if candidate not in self.evidence:

@@ -41,6 +41,9 @@ _log_callback = llama.llama_log_callback(_on_log)
 llama.llama_log_set(_log_callback, None)
 llama.llama_backend_init()
 
+can_repack = b"AMX_INT8 = 1" not in llama.llama_print_system_info()
+"""A build with AMX kernels would repack for those. Compiled by GCC 12, they crash."""
+
 
 @contextmanager
 def watching(watcher: Callable[[str], None]) -> Iterator[None]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gguf_bleu.engine import backends, devices
-from gguf_bleu.engine.library import errors, failure, ggml, llama, watching
+from gguf_bleu.engine.library import can_repack, errors, failure, ggml, llama, watching
 from gguf_bleu.engine.sampling import Logits
 from gguf_bleu.engine.work import EXPERT_TENSORS, MAX_OUTPUTS, MAX_PARALLEL, USUAL_CACHE, Plan
 from gguf_bleu.errors import InputError
@@ -74,7 +74,7 @@ class Model:
         params.tensor_split = self._split
         params.n_gpu_layers = sum(layers.values())
         params.progress_callback = self._progress
-        params.use_extra_bufts = bool(plan and plan.repack)
+        params.use_extra_bufts = bool(plan and plan.repack) and can_repack
         params.no_alloc = simulated
         if not space_prefix:
             params.kv_overrides = self._settings = (llama.llama_model_kv_override * 2)()

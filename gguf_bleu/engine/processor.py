@@ -8,11 +8,19 @@ import sys
 from pathlib import Path
 
 
-def processor_name() -> str:
+def _linux_fact(key: str) -> str | None:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), None)
+
+
+def processor_name() -> str:
+    return _linux_fact("model name") or platform.machine()
+
+
+def has_amx() -> bool:
+    """Intel's matrix instructions, which recent Xeons have. It is known only on Linux."""
+    return "amx_int8" in (_linux_fact("flags") or "").split()
 
 
 def performance_cores(root: Path) -> int:

@@ -6,7 +6,7 @@ import shutil
 import sys
 from dataclasses import dataclass, replace
 
-from gguf_bleu.engine import builds
+from gguf_bleu.engine import builds, processor
 from gguf_bleu.engine.graphics import Gpu, Version
 
 _INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
@@ -26,6 +26,8 @@ TOOLKITS = {
     "rocm": ("hipcc", "/opt/rocm/bin", "AMD's ROCm"),
     "vulkan": ("glslc", "", "the Vulkan SDK"),
 }
+# GCC 12 drops the setup of llama.cpp's AMX kernels, which then die of an illegal instruction.
+_WITHOUT_AMX = [f"-DCMAKE_{language}_FLAGS_INIT=-U__AMX_INT8__" for language in ("C", "CXX")]
 # A cached wheel would be taken for any other of its name, whatever it was built for.
 _ANEW = ("--force-reinstall", "--no-cache-dir", "--no-deps")
 
@@ -85,6 +87,8 @@ def cmake_args(backend: str) -> str:
         flags.insert(0, f"-DGGML_{builds.LIBRARY[backend].upper()}=on")
     if backend == "cuda" and not shutil.which("nvcc") and (nvcc := toolkit_compiler(backend)):
         flags.append(f"-DCMAKE_CUDA_COMPILER={nvcc}")
+    if processor.has_amx():
+        flags += _WITHOUT_AMX
     return " ".join([*flags, os.environ.get("CMAKE_ARGS", "")]).strip()
 
 

@@ -80,6 +80,12 @@ def test_the_driver_decides(programs, tmp_path, scripts, first):
     assert order(graphics.find(tmp_path)) == [*first, "compile cpu", "cpu"]
 
 
+@pytest.mark.parametrize("has_amx", [False, True])
+def test_amx_kernels_are_left_out_where_they_would_be_compiled(has_amx, monkeypatch):
+    monkeypatch.setattr(ways.processor, "has_amx", lambda: has_amx)
+    assert ways.cmake_args("cpu").count("-U__AMX_INT8__") == 2 * has_amx
+
+
 def test_other_systems_and_flags_of_ones_own(programs, tmp_path, monkeypatch):
     programs(nvcc="")
     (card := tmp_path / "sys/class/drm/card1/device").mkdir(parents=True)

@@ -11,10 +11,9 @@ trap 'rm -rf "$work"' EXIT
 cd "$root"
 "$bin/python" -m build --outdir "$work/dist" >/dev/null
 "$bin/python" -c "from tests.support.random_models import build; build('$work/tiny.gguf')"
-requirement=$("$bin/python" -c "from gguf_bleu.engine.builds import REQUIREMENT; print(REQUIREMENT)")
+# llama.cpp is not compiled again: all four get the build that `make install` has made.
+"$bin/python" -c "from tests.support.wheels import of_installed; of_installed('$work/wheels')"
 cd "$work"
-# llama.cpp is compiled once for all four.
-CMAKE_ARGS=-DLLAVA_BUILD=off "$bin/python" -m pip wheel --quiet --no-deps --wheel-dir wheels "$requirement"
 
 try() {
   rm -rf home models report.html

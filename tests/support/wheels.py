@@ -5,7 +5,9 @@ import io
 import tarfile
 import threading
 import zipfile
+from email import message_from_string
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import distribution
 from pathlib import Path
 
 from gguf_bleu.engine import builds
@@ -34,6 +36,17 @@ def wheel(folder, name, version, files, tag="py3-none-any", needs=""):
         for member, content in files.items():
             archive.writestr(member, content)
     return path
+
+
+def of_installed(folder):
+    """The installed llama-cpp-python, with its own metadata."""
+    installed = distribution("llama-cpp-python")
+    tag = message_from_string(installed.read_text("WHEEL"))["Tag"]
+    Path(folder).mkdir()
+    with zipfile.ZipFile(Path(folder, f"llama_cpp_python-{VERSION}-{tag}.whl"), "w") as archive:
+        for file in installed.files:
+            if file.suffix != ".pyc":
+                archive.write(file.locate(), file)
 
 
 def engine_wheel(folder, backend, device="", mode="sound", needs=None, **options):

@@ -7,6 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -103,8 +104,11 @@ def chunks(path: Path, start: int, length: int, stage: Stage, emit: Listener) ->
 def sha256(path: Path, emit: Listener = ignore) -> str:
     def compute() -> str:
         hasher = hashlib.sha256()
-        for chunk in chunks(path, 0, path.stat().st_size, Stage("verify", path.name), emit):
-            hasher.update(chunk)
+        with ThreadPoolExecutor(1) as background:  # it hashes one chunk while the next is read
+            hashing = background.submit(hasher.update, b"")
+            for chunk in chunks(path, 0, path.stat().st_size, Stage("verify", path.name), emit):
+                hashing.result()
+                hashing = background.submit(hasher.update, chunk)
         return hasher.hexdigest()
 
     return str(cached("sha256", stamp([path]), compute))
@@ -117,6 +121,10 @@ def beside(path: Path, ending: str) -> Path:
 def work_folder_of(path: Path) -> Path:
     """For the work towards a file that a later command can go on with."""
     return beside(path, _RESUMABLE)
+
+
+def remove_work_folder_of(path: Path) -> None:
+    shutil.rmtree(work_folder_of(path), ignore_errors=True)
 
 
 def bytes_in(folder: Path) -> int:

@@ -1,7 +1,6 @@
 """The folder of runs: `ID.partial.jsonl` while one is under way, and then `ID.jsonl`."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def checkpoints(run_id: str) -> Path:
 
 
 def remove_checkpoints(run_id: str) -> None:
-    shutil.rmtree(checkpoints(run_id), ignore_errors=True)
+    storage.remove_work_folder_of(checkpoints_dir() / run_id)
 
 
 def paths() -> list[Path]:

@@ -4,18 +4,24 @@
 need the disk twice for a join. So the bytes go into a file that is kept here, and are hashed as they arrive.
 """
 
+from __future__ import annotations
+
 import hashlib
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from gguf_bleu import forecast, network, storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights import receipts, transfer
 from gguf_bleu.weights.hub import OTHERWISE, File, Lent, Part, Remote, part_size
+
+if TYPE_CHECKING:
+    from hashlib import _Hash as Hasher
 
 _LONGEST_HEADER = 32 << 20  # the largest vocabularies take about half of that
 
@@ -46,18 +52,28 @@ def bytes_needed(file: File) -> int:
     return 0 if file.is_here else max(0, file.size - had)
 
 
-def _hashed(
-    path: Path, start: int, length: int, part: Remote, checksum: str, emit: Listener
-) -> Any:
+def _hasher(part: Remote, checksum: str) -> Hasher:
     """The Hub names large files by SHA-256, and small ones by their Git blob id."""
-    hasher = hashlib.sha1(b"blob %d\0" % part.size) if len(checksum) == 40 else hashlib.sha256()
-    for chunk in storage.chunks(path, start, length, Stage("verify", part.name), emit):
-        hasher.update(chunk)
-    return hasher
+    return hashlib.sha1(b"blob %d\0" % part.size) if len(checksum) == 40 else hashlib.sha256()
+
+
+def _hashing(chunks: Iterable[bytes], *hashers: Hasher) -> Iterator[bytes]:
+    for chunk in chunks:
+        for hasher in hashers:
+            hasher.update(chunk)
+        yield chunk
+
+
+def _hash_stored(
+    path: Path, start: int, length: int, part: Remote, emit: Listener, *hashers: Hasher
+) -> None:
+    chunks = storage.chunks(path, start, length, Stage("verify", part.name), emit)
+    deque(_hashing(chunks, *hashers), maxlen=0)
 
 
 def _matches(path: Path, start: int, part: Remote, checksum: str, emit: Listener) -> bool:
-    return bool(_hashed(path, start, part.size, part, checksum, emit).hexdigest() == checksum)
+    _hash_stored(path, start, part.size, part, emit, hasher := _hasher(part, checksum))
+    return hasher.hexdigest() == checksum
 
 
 def _is_outdated(file: File, emit: Listener) -> bool:
@@ -70,11 +86,20 @@ def _is_outdated(file: File, emit: Listener) -> bool:
 
 
 def _receive(
-    part: Remote, out: BinaryIO, start: int, checksum: str, emit: Listener, uses_ranges: bool
-) -> bool:
-    """Complete the part that begins at byte `start`, and tell whether it is sound."""
+    part: Remote,
+    out: BinaryIO,
+    start: int,
+    checksum: str,
+    whole: Hasher,
+    emit: Listener,
+    uses_ranges: bool,
+) -> Hasher | None:
+    """Like `_append`, but it tries only once. None if the part is not sound."""
+    own = _hasher(part, checksum)
+    whole = own if start == 0 and own.name == whole.name else whole.copy()
+    hashers = {own, whole}
     had = min(out.seek(0, 2) - start, part.size)
-    hasher = _hashed(Path(out.name), start, had, part, checksum, emit)
+    _hash_stored(Path(out.name), start, had, part, emit, *hashers)
 
     def report(count: int) -> None:
         emit(Stage("download", part.name, count / part.size))
@@ -84,11 +109,9 @@ def _receive(
         began = time.monotonic()
         arriving = transfer.chunks(part.url, had, part.size, report, uses_ranges)
         with network.reaching(f"{part.repo.id}/{part.name}", OTHERWISE), closing(arriving):
-            for chunk in arriving:
-                out.write(chunk)
-                hasher.update(chunk)
+            out.writelines(_hashing(arriving, *hashers))
         forecast.learn_download(part.size - had, time.monotonic() - began)
-    return bool(hasher.hexdigest() == checksum)
+    return whole if own.hexdigest() == checksum else None
 
 
 def _lent_chunks(part: Lent, emit: Listener) -> Iterator[bytes]:
@@ -101,23 +124,27 @@ def _lent_chunks(part: Lent, emit: Listener) -> Iterator[bytes]:
         raise RunError(f"{part.name} changed while it was copied.\nRun the same command again.")
 
 
-def _append(part: Part, draft: Path, start: int, emit: Listener) -> str | None:
-    """Complete the part that begins at byte `start` of the draft. Gives its checksum, if any."""
+def _append(part: Part, draft: Path, start: int, whole: Hasher, emit: Listener) -> Hasher:
+    """Complete the part that begins at byte `start` of the draft.
+
+    `whole` has hashed the bytes before that. Gives a hasher that has had the part too.
+    """
     size = part_size(part)
     with draft.open("rb+") as out:
         out.seek(start)
         if isinstance(part, Lent):
-            out.writelines(_lent_chunks(part, emit))
-            return None
+            out.writelines(_hashing(_lent_chunks(part, emit), whole))
+            return whole
         if isinstance(part, Path):
-            out.writelines(storage.chunks(part, 0, size, Stage("join", part.name), emit))
-            return None
+            chunks = storage.chunks(part, 0, size, Stage("join", part.name), emit)
+            out.writelines(_hashing(chunks, whole))
+            return whole
         checksum = part.checksum()
         tries, uses_ranges = 0, True
         while tries < 2:  # the bytes kept from an earlier try may be of an older revision
             try:
-                if _receive(part, out, start, checksum, emit, uses_ranges):
-                    return checksum
+                if received := _receive(part, out, start, checksum, whole, emit, uses_ranges):
+                    return received
                 tries += 1
             except transfer.RangesIgnoredError:
                 if not uses_ranges:
@@ -152,18 +179,18 @@ def _fetch(file: File, emit: Listener, discarded_by: str | None) -> None:
     # The draft of a download is kept after a failure, so that the next command can resume it.
     drafting = nullcontext(_draft(file)) if file.is_remote else storage.draft_of(file.path)
     with drafting as draft:
-        checksums = _assemble(file, draft, emit)
+        sha256 = _assemble(file, draft, emit)
         receipts.install(draft, file.path, discarded_by)
-    if len(checksums) == 1 and len(checksums[0] or "") == 64:
-        storage.remember("sha256", storage.stamp([file.path]), checksums[0])
+    storage.remember("sha256", storage.stamp([file.path]), sha256)
 
 
-def _assemble(file: File, draft: Path, emit: Listener) -> list[str | None]:
+def _assemble(file: File, draft: Path, emit: Listener) -> str:
+    """Gives the SHA-256 of the whole, so that it need not be read again."""
     draft.touch()
-    start, checksums = 0, []
+    start, whole = 0, hashlib.sha256()
     for part in file.parts:
-        checksums.append(_append(part, draft, start, emit))
+        whole = _append(part, draft, start, whole, emit)
         start += part_size(part)
     with draft.open("rb+") as out:
         out.truncate(start)
-    return checksums
+    return whole.hexdigest()

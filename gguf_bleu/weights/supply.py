@@ -277,3 +277,4 @@ def _make(
             quantize_to(draft, candidate)
         origins = filter(None, [candidate.name, candidate.repository])
         receipts.install(draft, target, options.discarded_by, origins)
+    storage.remove_work_folder_of(target)

@@ -1,7 +1,6 @@
 """Making a tuned level: the checks beforehand, its metadata, and its cost on general text."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -117,4 +116,3 @@ def to_gguf(
     if not is_resumed:
         forecast.learn_tuning(_weight_count(candidate), threads, time.monotonic() - began)
     new.replace(draft)
-    shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """The real commands and the real Hub client, against a stand-in on loopback."""
 
+import hashlib
 import os
 import re
 import signal
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gguf_bleu import InputError
+from gguf_bleu import InputError, storage
 from gguf_bleu.weights import supply
 from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
 from gguf_bleu.weights.hub import File, Remote, Repo
@@ -141,14 +142,22 @@ def test_the_token_reaches_no_log_and_no_file(hub, weights, tmp_path):
     )
 
 
+def hash_without_reading(path):
+    return storage.recall("sha256", storage.stamp([path]))
+
+
 def test_byte_splits_are_joined(hub, weights, tmp_path):
     name = "llama-2-70b.Q8_0.gguf"
     hub.repos[SEVENTY] = {f"{name}-split-a": weights[:70000], f"{name}-split-b": weights[70000:]}
     hub.faults = [None, "corrupt"]
-    assert pulled("llama-2-70b:q8_0").read_bytes() == weights and visible() == [name]
+    joined = pulled("llama-2-70b:q8_0")
+    assert joined.read_bytes() == weights and visible() == [name]
+    assert hash_without_reading(joined) == hashlib.sha256(weights).hexdigest()
     for part, content in hub.repos[SEVENTY].items():
         (tmp_path / part.replace("llama", "mine")).write_bytes(content)
-    assert pulled("mine-2-70b.Q8_0.gguf-split-a").read_bytes() == weights
+    joined = pulled("mine-2-70b.Q8_0.gguf-split-a")
+    assert joined.read_bytes() == weights
+    assert hash_without_reading(joined) == hashlib.sha256(weights).hexdigest()
     (tmp_path / "mine-2-70b.Q8_0.gguf-split-b").write_bytes(weights[70000:-4] + b"mine")
     assert pulled("mine-2-70b.Q8_0.gguf-split-a").read_bytes().endswith(b"mine")
 

@@ -18,11 +18,13 @@ class Backend:
     """It computes with the host's weights too, by copying them, in passes of `takeover_batch`."""
     pins: bool = True
     """It copies faster from host memory that it has pinned."""
+    runs_lanes: bool = False
+    """Two threads may each have a pass under way on one device."""
     workaround: str | None = None
     """A setting that avoids the kernels which drivers most often get wrong."""
 
 
-CUDA = Backend("CUDA", "CUDA_VISIBLE_DEVICES", per_sequence=True)
+CUDA = Backend("CUDA", "CUDA_VISIBLE_DEVICES", per_sequence=True, runs_lanes=True)
 METAL = Backend("MTL", pins=False)
 _KNOWN = (
     CUDA,

@@ -29,6 +29,7 @@ _HOST_BYTES_READ = 60e9
 _PINNED_COPY, _MAPPED_COPY = 20e9, 10e9
 _ATTENTION_PENALTY = 4  # its kernels reach a fraction of a matrix product's speed
 _PASS_SECONDS = 0.001
+_SAMPLING_SECONDS = 70e-6  # for each token
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,11 @@ def seconds(
     # A wave ends in thin passes for its longest outputs, which are longer the more there are.
     waves = math.ceil(lengths.count / (plan.wave * plan.lanes))
     thin_passes = waves * lengths.output * math.log2(plan.parallel) / 8
+    is_sampling_hidden = plan.lanes > 1 and bool(plan.layers)  # behind the other lane's pass
+    sampling = 0 if is_sampling_hidden else lengths.count * lengths.output * _SAMPLING_SECONDS
     return (
-        prompt_tokens / batch * reading(batch)
+        sampling
+        + prompt_tokens / batch * reading(batch)
         + full_passes * generating(plan.parallel)
         + thin_passes * generating(max(1, math.sqrt(plan.parallel) / 2))
     )

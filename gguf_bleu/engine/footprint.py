@@ -98,7 +98,8 @@ def layer_weights(shape: Shape, host_experts: int) -> list[int]:
 
 def layer_caches(shape: Shape, plan: Plan) -> list[int]:
     pairs = zip(shape.cache_per_token, shape.state, strict=True)
-    return [*(cache * plan.cells + state * (plan.parallel + 1) for cache, state in pairs), 0]
+    of_one_lane = (cache * plan.cells + state * (plan.parallel + 1) for cache, state in pairs)
+    return [*(plan.lanes * size for size in of_one_lane), 0]
 
 
 def placed_weights(shape: Shape, plan: Plan) -> dict[str, int]:
@@ -135,6 +136,10 @@ def copy_buffer(shape: Shape) -> int:
     return max(shape.weights) // 4
 
 
+def in_all_lanes(sizes: dict[str, int], plan: Plan) -> dict[str, int]:
+    return {place: plan.lanes * size for place, size in sizes.items()}
+
+
 def estimate(shape: Shape, plan: Plan) -> Footprint:
     caches = layer_caches(shape, plan)
     cache = {place: sum(caches[layers]) for place, layers in layers_of(shape, plan).items()}
@@ -146,8 +151,8 @@ def estimate(shape: Shape, plan: Plan) -> Footprint:
         compute[next(iter(plan.layers))] += copy_buffer(shape)
     if takes_over or not has_host_layers:
         compute[HOST] = _mask(plan) + 16 * plan.batch * shape.width
-    compute[HOST] = plan.lanes * (compute[HOST] + logits(shape, plan))
-    cache[HOST] *= plan.lanes
+    compute[HOST] += logits(shape, plan)
+    compute = in_all_lanes(compute, plan)
     # llama.cpp gives up attending per sequence when a GPU takes over a host layer's attention.
     moves_attention = takes_over and has_host_layers
     per_sequence = all(rule.per_sequence for rule in rules) and not moves_attention

@@ -122,9 +122,13 @@ class SizedPlan:
         return replace(machine, devices=tuple(devices))
 
 
-def _family(plan: Plan) -> tuple[int, int, int]:
+def _family(plan: Plan) -> tuple[int, ...]:
     """Plans that differ only in their offload have much the same buffers."""
-    return plan.parallel, plan.wave, plan.batch
+    return plan.lanes, plan.parallel, plan.wave, plan.batch
+
+
+def _at_once(plan: Plan) -> tuple[int, int]:
+    return plan.lanes, plan.parallel
 
 
 class _Planner:
@@ -189,13 +193,13 @@ class _Planner:
         any_host = replace(self.machine, free=1 << 62)
         held_whole = set()
         for ladder in self._ladders():
-            if isinstance(ladder, Ladder) and ladder.plan.parallel in held_whole:
+            if isinstance(ladder, Ladder) and _at_once(ladder.plan) in held_whole:
                 continue
             holding = (c for c in self._sized_plans(ladder) if fits(c.footprint.totals, any_host))
             if sized := next(holding, None):
                 yield sized
                 if not has_host_weights(self.shape, sized.plan):
-                    held_whole.add(sized.plan.parallel)
+                    held_whole.add(_at_once(sized.plan))
 
     def best(self) -> SizedPlan | None:
         spare, utmost = _spare(self.machine), replace(self.machine, free=self.machine.capacity)

@@ -51,7 +51,7 @@ def _sized(
         # Outputs that outgrow the KV cache cost time, so it allows for the worst while that is cheap.
         worst = min(_rounded(lengths.prefix + parallel * lengths.limit_cells), affordable)
         cells = max(_rounded(lengths.prefix + likely), worst, _rounded(batch))
-        yield Plan({}, parallel, parallel, cells, batch, threads // lanes, False, lanes)
+        yield Plan({}, parallel, parallel, cells, batch, max(1, threads // lanes), False, lanes)
 
 
 def on_cpu(
@@ -97,7 +97,8 @@ def on_devices(
     steps = _steps(shape, options)
     whole = [step for step in steps if step == (shape.layer_count, 0)]
     partial = steps[len(whole) :]
-    for sized in _sized(shape, lengths, most, options.parallel, options.threads or machine.cores):
+    threads = options.threads or machine.cores
+    for sized in _sized(shape, lengths, most, options.parallel, threads):
         plan = replace(sized, kv_cache=options.kv_cache)
         if shape.encoder or first.shared:
             yield Ladder(plan, steps)
@@ -107,12 +108,17 @@ def on_devices(
         for batch in _STREAMING_BATCHES:
             if plan.parallel < batch <= plan.cells:
                 yield Ladder(replace(plan, wave=2 * plan.parallel, batch=batch), partial)
+    # While one lane samples, the GPU runs the other's pass.
+    divides = len(machine.devices) == 1 and backends.of(first.name).runs_lanes
+    if divides and lengths.count >= BLOCK and not (shape.encoder or options.parallel):
+        for sized in _sized(shape, lengths, most, None, threads, lanes=2):
+            yield Ladder(replace(sized, kv_cache=options.kv_cache), whole)
 
 
 def dealt(shape: Shape, ladder: Ladder, rooms: Mapping[str, int]) -> Iterator[Plan]:
     """The steps that devices with this much room hold, by the formulas. They fill in turn."""
     caches = footprint.layer_caches(shape, ladder.plan)
-    working = footprint.pass_buffer(shape, ladder.plan)
+    working = ladder.plan.lanes * footprint.pass_buffer(shape, ladder.plan)
     first = next(iter(rooms))
     for count, host_experts in ladder.steps:
         weights = footprint.layer_weights(shape, host_experts)

@@ -61,8 +61,8 @@ def simulate(path: Path, shape: Shape, plan: Plan) -> Footprint:
     if shape.encoder:  # llama.cpp reserves the encoder's buffer only when it first runs
         estimated = footprint.pass_buffer(shape, plan)
         compute = {place: max(size, estimated) for place, size in compute.items()}
-    cache[HOST] *= plan.lanes
-    compute[HOST] = plan.lanes * (compute[HOST] + footprint.logits(shape, plan))
+    compute[HOST] += footprint.logits(shape, plan)
+    cache, compute = footprint.in_all_lanes(cache, plan), footprint.in_all_lanes(compute, plan)
     per_sequence = any(_PER_SEQUENCE in line for line in log)
     weights = footprint.placed_weights(shape, plan)
     return Footprint(weights, cache, compute, flash_attention, per_sequence)

@@ -73,6 +73,17 @@ def test_partial_and_full_offload_agree_with_the_cpu(devices, model):
     assert run("auto", fresh=True)[0].translations == offloaded.translations
 
 
+def test_a_whole_block_is_repeatable_and_agrees_with_the_cpu(devices, model):
+    """A CUDA card runs it in two lanes."""
+    options = {"data": "sample", "shots": 0, "max_tokens": 4, "temperature": 0, "fresh": True}
+    cpu, first, second = (
+        evaluate(model, gpu_layers=layers, **options).runs[0].translations
+        for layers in (0, "all", "all")
+    )
+    assert first == second
+    assert sum(a == b for a, b in zip(first, cpu, strict=True)) >= 0.85 * len(cpu)
+
+
 def test_a_quantized_cache_agrees_with_the_cpus(devices, model):
     options = {"data": "sample", "limit": 40, "max_tokens": 4, "likelihood": True}
     cpu, offloaded = (

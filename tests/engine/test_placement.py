@@ -39,9 +39,20 @@ def test_a_partly_offloaded_model_spends_memory_on_few_full_passes():
     assert 30 < sized.plan.layers["CUDA0"] < 42 and sized.pinned
 
 
+def test_a_cuda_card_gets_a_second_lane_only_if_both_can_be_full():
+    large = choose(SEVEN, with_card("CUDA0", 48))
+    assert (large.plan.lanes, large.plan.parallel) == (2, 255)
+    single = choose(SEVEN, with_card("CUDA0", 48), "auto", 255)
+    assert single.plan.lanes == 1
+    assert large.footprint.cache["CUDA0"] == 2 * single.footprint.cache["CUDA0"]
+    assert large.footprint.compute["CUDA0"] == 2 * single.footprint.compute["CUDA0"]
+    assert choose(SEVEN, with_card("CUDA0", 8)).plan.lanes == 1
+    assert choose(SEVEN, with_card("Vulkan0", 48)).plan.lanes == 1
+
+
 def test_attention_over_the_whole_cache_makes_waves_smaller():
     cuda, vulkan, rocm = (choose(SEVEN, with_card(f"{n}0", 24)) for n in ("CUDA", "Vulkan", "ROCm"))
-    assert cuda.plan.parallel == 255 and cuda.footprint.per_sequence
+    assert cuda.plan.lanes * cuda.plan.parallel >= 255 and cuda.footprint.per_sequence
     assert 32 <= vulkan.plan.parallel == rocm.plan.parallel <= 128
     assert choose(SEVEN, MACHINES["64 GB Mac"]).plan.parallel <= 64
 

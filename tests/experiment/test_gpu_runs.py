@@ -45,6 +45,14 @@ def test_partial_offload_keeps_flash_attention_and_agrees_with_the_cpu(gpus, tin
     assert is_pinned == (device == "CUDA0")
 
 
+def test_two_lanes_share_a_device_and_repeat_their_translations(gpus, tiny):
+    gpus(CUDA0=10**9)
+    offloaded, plan, _ = run(tiny, limit=200)
+    assert (plan.lanes, list(plan.layers)) == (2, ["CUDA0"])
+    assert agreement(offloaded, run(tiny, limit=200, gpu_layers=0)[0]) >= 190
+    assert run(tiny, limit=200, fresh=True)[0].translations == offloaded.translations
+
+
 def test_experts_that_do_not_fit_stay_on_the_host(gpus, tmp_path):
     size = random_models.Size(4, 256, 4, 2, 512, experts=16)
     model = random_models.build(tmp_path / "moe.gguf", size)

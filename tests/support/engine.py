@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 
 import numpy as np
@@ -82,7 +82,9 @@ def reserved(send, path, plan):
     with library.watching(log.append):
         model = native.Model(path, plan)
     assert model.has_flash_attention  # its probe logs buffers of its own
-    with library.watching(log.append), closing(model), closing(native.Context(model, plan)):
+    with library.watching(log.append), closing(model), ExitStack() as lanes:
+        for _ in range(plan.lanes):
+            lanes.enter_context(closing(native.Context(model, plan)))
         after = devices.measure()
     taken = {old.name: old.free - new.free for old, new in zip(before, after, strict=True)}
     on_host = re.findall(r"(?:CPU\w*|CUDA_Host) +\w+ buffer size = +([\d.]+) MiB", "".join(log))

@@ -165,7 +165,8 @@ class Plan:
     def block(self) -> int:
         """Sentences in a block: enough to sort by length, and to fill the widest waves."""
         widest = _WIDEST_FOR_BLOCK if self.layers else BLOCK
-        is_filled = self.wave * self.lanes <= widest or self.wave == BLOCK
+        together = self.wave * self.lanes
+        is_filled = together <= widest or together == BLOCK
         return BLOCK if is_filled else LARGE_BLOCK
 
     def holds(self, lengths: Lengths) -> bool:

@@ -139,7 +139,7 @@ def test_pick_tunes_the_levels_below_the_best_stock_one(levels, search):
     result = pick(levels, tune=True, on_event=events.append, **search)
     notes = [event.text for event in events if isinstance(event, Note)]
     assert any(note.startswith("Tuned levels follow. Each will take") for note in notes)
-    tried = ["F32", "Q4_K_M", "Q3_K_M", "tuned-Q3_K_M", "Q2_K", "tuned-Q2_K"]
+    tried = ["F32", "Q4_K_M", "Q3_K_M", "tuned-Q3_K_M", "tuned-Q2_K"]
     assert [run.quant for run in result.runs] == tried
     assert result.verdict.lines[0].startswith("Use tuned-Q2_K for en-de: ")
     assert not result.verdict.likely and "--tune" not in " ".join(result.verdict.lines)

@@ -58,8 +58,8 @@ def test_it_names_the_level_having_fetched_only_what_it_needed(model, hub):
     hub.repos["me/m"] = {path.name: path.read_bytes() for path in model.iterdir()}
     out, err = commands.run("pick", "me/m", *OPTIONS, "--report", "r.md")
     fetched = {re.search(r"m\.(\w+)\.gguf", name)[1] for name, _ in hub.downloads}
-    assert fetched == {"F16", "Q4_K_M", "Q3_K_M", "Q2_K"}
-    assert re.search(r"Q4_K_M .* <- use this\n", out) and re.search(r"Q2_K .* 200 +200\b", out)
+    assert fetched == {"F16", "Q4_K_M", "Q3_K_M"}
+    assert re.search(r"Q4_K_M .* <- use this\n", out) and re.search(r"Q3_K_M .* 200\b", out)
     assert "Use Q4_K_M: 67% smaller than F16. It loses 0.0 BLEU, and at most" in out
     *wrapped, file, _ = out.splitlines()
     assert len(wrapped) < 22 and max(map(len, wrapped)) <= 80
@@ -76,7 +76,7 @@ def test_it_names_the_level_having_fetched_only_what_it_needed(model, hub):
 
 def test_the_result_counts_what_was_translated_and_stored_runs_give_the_same_verdict(model):
     result = pick(model, on_event=(events := []).append, output="out.txt", **SET)
-    assert (labels(result), result.search.stopped_by) == (["F16", "Q4_K_M", "Q3_K_M", "Q2_K"], None)
+    assert (labels(result), result.search.stopped_by) == (["F16", "Q4_K_M", "Q3_K_M"], None)
     translated = sum(len(event.latest) for event in events if isinstance(event, Translating))
     assert sum(run.n for run in result.runs) == translated and 200 < result.runs[1].n < 900
     bounds = [e.levels[0].at_most for e in events if isinstance(e, Bounds) and e.latest == "Q4_K_M"]

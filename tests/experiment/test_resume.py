@@ -218,7 +218,7 @@ def test_ctrl_c_restores_the_terminal_and_leaves_no_process(slow):
     )
     os.close(theirs)
     screen = b""
-    while b"BLEU so far" not in screen:
+    while b"tokens/s, BLEU so far" not in screen:
         screen += os.read(ours, 4096)
     workers = psutil.Process(process.pid).children()
     os.killpg(process.pid, signal.SIGINT)
@@ -226,5 +226,5 @@ def test_ctrl_c_restores_the_terminal_and_leaves_no_process(slow):
         screen += os.read(ours, 4096)
     commands.finish(process, 130)
     os.close(ours)
-    assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l") and b"tokens/s" in screen
+    assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l")
     assert workers and not any(worker.is_running() for worker in workers)

@@ -2,9 +2,11 @@
 
 import os
 import platform
+import shlex
 import shutil
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gguf_bleu.engine import builds, processor
 from gguf_bleu.engine.graphics import Gpu, Version
@@ -28,6 +30,7 @@ TOOLKITS = {
 }
 # GCC 12 drops the setup of llama.cpp's AMX kernels, which then die of an illegal instruction.
 _WITHOUT_AMX = [f"-DCMAKE_{language}_FLAGS_INIT=-U__AMX_INT8__" for language in ("C", "CXX")]
+_LIBRARIES_ONLY = Path(__file__).with_name("libraries_only.cmake")
 # A cached wheel would be taken for any other of its name, whatever it was built for.
 _ANEW = ("--force-reinstall", "--no-cache-dir", "--no-deps")
 
@@ -97,7 +100,8 @@ def _compiling(backend: str) -> list[Way]:
         return []
     arguments = (*_ANEW, "--no-binary", "llama-cpp-python", builds.REQUIREMENT)
     title = f"a build for {backend}, which takes some minutes to compile"
-    return [Way(backend, title, arguments, cmake_args(backend))]
+    included = shlex.quote(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_LIBRARIES_ONLY.as_posix()}")
+    return [Way(backend, title, arguments, f"{included} {cmake_args(backend)}")]
 
 
 def for_backend(backend: str, gpu: Gpu | None) -> list[Way]:

@@ -17,7 +17,7 @@ class RunError(Error):
     """The input was fine, but the work failed."""
 
     @classmethod
-    def of(cls, error: OSError) -> "RunError":
+    def of(cls, error: OSError) -> RunError:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         return cls(f"{cause}.\nPut that right, and run the same command again.")
 

@@ -41,7 +41,7 @@ def _require_usable_proxy() -> None:
 
     try:
         get_session()
-    except (ValueError, httpx2.InvalidURL):
+    except ValueError, httpx2.InvalidURL:
         raise InputError(
             "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used.\n"
             "Give it as http://HOST:PORT or socks5://HOST:PORT, or unset that variable."
@@ -63,7 +63,7 @@ def reaching(subject: str, otherwise: str) -> Iterator[None]:
         raise refusal(subject, error.response.status_code) from None
     except errors.HFValidationError:
         raise InputError(f"{subject} is not a valid name on the Hub.\nUse owner/repo.") from None
-    except (httpx2.HTTPError, SOCKSError, ConnectionError, errors.LocalEntryNotFoundError):
+    except httpx2.HTTPError, SOCKSError, ConnectionError, errors.LocalEntryNotFoundError:
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError(
                 f"{subject} is not on this machine, and HF_HUB_OFFLINE is set.\n"

@@ -74,7 +74,7 @@ def cache_file(kind: str, key: object, ending: str = ".json") -> Path:
 def recall(kind: str, key: object) -> Any:
     try:
         return json.loads(cache_file(kind, key).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -11,7 +11,7 @@ from gguf_bleu import storage
 from gguf_bleu.errors import RunError
 from gguf_bleu.events import Listener, Note, Stage
 
-_TORCH = "torch==2.13.0"
+_TORCH = "torch==2.16.0"
 _GPU_LIBRARIES = re.compile(r"\+ nvidia-cublas|\+ torch==[\d.]+\+(cu|rocm|xpu)")
 
 
@@ -37,7 +37,7 @@ class Tool:
     name: str
     requirements: Sequence[str]
     uses_gpu: bool = False
-    python_versions: str = ">=3.11,<3.15"
+    python_versions: str = ">=3.14,<3.16"
 
     @property
     def _folder(self) -> Path:

@@ -11,6 +11,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 STAMP = VENV / "installed"
 PACKAGE = ["--quiet", "--editable", f"{ROOT}[dev]"]
+_NAME_ANOTHER = "With make, name one: PYTHON=python3.14"
 
 
 def install_here(backend="auto"):
@@ -26,11 +27,13 @@ def install_here(backend="auto"):
 
 
 def main(arguments):
-    if Path(sys.prefix).resolve() == VENV.resolve():
+    is_in_venv = Path(sys.prefix).resolve() == VENV.resolve()
+    if sys.version_info < (3, 14) and (is_in_venv or not PYTHON.exists()):
+        advice = "Delete .venv, and run this again." if is_in_venv else _NAME_ANOTHER
+        sys.exit(f"Python 3.14 or later is needed. {advice}")
+    if is_in_venv:
         return install_here(*arguments)
     if not PYTHON.exists():
-        if sys.version_info < (3, 11):  # noqa: UP036
-            sys.exit("Python 3.11 or later is needed. With make, name one: PYTHON=python3.12")
         venv.create(VENV, with_pip=True, symlinks=sys.platform != "win32")
     return subprocess.run([PYTHON, "-m", "scripts.install", *arguments], cwd=ROOT).returncode
 

@@ -34,7 +34,7 @@ class QuickBleu(Metric):
 
     def statistics(self, test_set, systems):
         return [
-            np.array(list(map(self.row, system, test_set.references[0])), float)
+            np.array(list(map(self.row, system, test_set.references[0], strict=True)), float)
             for system in systems
         ]
 

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,7 @@ from tests.support import ROOT, random_models, stand_in
 from tests.support.hub import Hub
 
 KEPT = ROOT / "build/tests"
+collect_ignore = [] if find_spec("ray") else ["experiment/test_cluster.py"]
 settings.register_profile(
     "seeded",
     derandomize=True,

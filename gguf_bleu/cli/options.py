@@ -28,7 +28,7 @@ class Command(click.Command):
         self._settings = settings
 
     @cached_property
-    def _declared(self) -> dict[click.Parameter, "Option"]:
+    def _declared(self) -> dict[click.Parameter, Option]:
         """Made on demand, so that the list of commands comes at once."""
         settings = getattr(import_module("gguf_bleu.settings"), self._settings)
         return {
@@ -74,7 +74,7 @@ def _joined(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
     return ",".join(values) if values else None
 
 
-def _click_option(name: str, declared: "Option", default: object) -> click.Option:
+def _click_option(name: str, declared: Option, default: object) -> click.Option:
     from gguf_bleu.settings.declaration import flag
 
     details: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar}

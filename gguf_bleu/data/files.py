@@ -43,7 +43,7 @@ def _unpacked(path: Path) -> bytes:
         try:
             stream = gzip.open(file) if file.peek(2).startswith(_GZIP) else file  # noqa: SIM115
             data = stream.read(MAX_BYTES + 1)
-        except (gzip.BadGzipFile, EOFError, zlib.error):
+        except gzip.BadGzipFile, EOFError, zlib.error:
             raise InputError(f"{path} is a damaged gzip file.\nGet it again.") from None
     check_bytes(path, len(data))
     return data

@@ -53,7 +53,7 @@ class Language:
     variety: str | None = None
 
     @classmethod
-    def parse(cls, code: str, certain: bool = False) -> "Language | None":
+    def parse(cls, code: str, certain: bool = False) -> Language | None:
         """`de`, `deu_Latn`, `pt-BR`, `zh-CN`: None if it is no known language's code.
 
         Nearly any three letters are some rare language. So these count only with a script, or if
@@ -77,7 +77,7 @@ class Language:
         return cls(base, script, territory, match["variety"] and match["variety"].lower())
 
     @classmethod
-    def named(cls, name: str) -> "Language | None":
+    def named(cls, name: str) -> Language | None:
         """A language by its code, its English name, or both, as in `German (de)`."""
         for text in (name, *re.findall(r"\((.*)\)", name)):
             if found := cls.parse(_codes_by_name().get(text.casefold(), text)):
@@ -129,7 +129,7 @@ class Language:
             names += filter(None, [Locale(self.base).get_language_name()])
         return names
 
-    def likeness(self, other: "Language | None") -> int:
+    def likeness(self, other: Language | None) -> int:
         """0 for another language or script, and more the more closely the codes agree."""
         if other is None or self.family != other.family:
             return 0
@@ -155,7 +155,7 @@ def names_of_countries(*languages: Language) -> list[list[str]] | None:
 
     try:
         tables = [Locale.parse(f"{each.base}_{each.written}").territories for each in languages]
-    except (UnknownLocaleError, ValueError):
+    except UnknownLocaleError, ValueError:
         return None
     shared = sorted(set.intersection(*map(set, tables)))
     return [[table[code] for code in shared] for table in tables] if shared else None
@@ -170,11 +170,11 @@ class Pair(NamedTuple):
         return f"{self.source}{joint}{self.target}"
 
     @property
-    def reversed(self) -> "Pair":
+    def reversed(self) -> Pair:
         return Pair(self.target, self.source)
 
     @classmethod
-    def readings(cls, text: str, certain: bool = False) -> "list[Pair]":
+    def readings(cls, text: str, certain: bool = False) -> list[Pair]:
         joints = re.finditer(":" if ":" in text else "[-_]", text)
         halves = [(text[: joint.start()], text[joint.end() :]) for joint in joints]
         # In en-pt-BR, the capitals tell that BR is Brazil and not Breton.
@@ -183,7 +183,7 @@ class Pair(NamedTuple):
         return [cls(source, target) for source, target in parsed if source and target]
 
     @classmethod
-    def parse(cls, text: str) -> "Pair":
+    def parse(cls, text: str) -> Pair:
         if len(found := cls.readings(text, certain=True)) != 1:
             raise InputError(
                 f"--pair {text} is {'ambiguous' if found else 'not two known language codes'}.\n"

@@ -128,7 +128,7 @@ def pair(required: Sequence[Side], optional: Sequence[Side] = (), force: bool = 
         _check_timing(sides, rows)
     kept: list[tuple[Row, list[str]]] = []
     for row in rows:
-        texts = list(map(_joined, sides, row))
+        texts = list(map(_joined, sides, row, strict=True))
         needed, rest = texts[: len(required)], texts[len(required) :]
         is_singular = first.keys and first.keys[row[0][0]].endswith(SINGULAR)
         is_whole = all(needed) and (any(rest) or not optional)

@@ -30,7 +30,7 @@ def read(name: str, pair: Pair) -> Table:
     try:
         paths = [Path(p) for p in (dataset.get_source_file(key), *dataset.get_reference_files(key))]
         fields = dict(zip(dataset.fieldnames(key), dataset.get_files(key), strict=False))
-    except (OSError, SystemExit):  # it exits on a bad checksum
+    except OSError, SystemExit:  # it exits on a bad checksum
         raise RunError(
             f"sacreBLEU could not download {name}.\nCheck the connection, or use --data sample."
         ) from None

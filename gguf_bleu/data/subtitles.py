@@ -26,10 +26,10 @@ class Span(NamedTuple):
     def duration(self) -> int:
         return self.end - self.start
 
-    def overlap(self, other: "Span") -> int:
+    def overlap(self, other: Span) -> int:
         return max(0, min(self.end, other.end) - max(self.start, other.start))
 
-    def agreement(self, other: "Span") -> float:
+    def agreement(self, other: Span) -> float:
         """From 0 to 1: the time that they share, over the time that either takes."""
         shared = self.overlap(other)
         either = self.duration + other.duration - shared

@@ -65,7 +65,7 @@ class Agenda:
     def is_report_due(self) -> bool:
         return time.perf_counter() - self._reported > _REPORT_SECONDS
 
-    def report(self, finished: list[Outcome]) -> Progress[Outcome]:
+    def report[T: Outcome](self, finished: list[T]) -> Progress[T]:
         self._reported = time.perf_counter()
         self._peak = max(self._peak, self._process.memory_info().rss)
         seconds = self._reported - self._began

@@ -10,15 +10,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, Self, cast
 
 from gguf_bleu.engine import builds, tasks, worker
 from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.errors import AllocationError, IllegalInstructionError, RunError
 from gguf_bleu.events import Event, Listener, ignore
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
 
 
@@ -74,7 +72,7 @@ class Worker:
         self._process.wait()
         self._log.close()
 
-    def call(
+    def call[**P, R](
         self,
         task: Callable[Concatenate[Listener, P], R],
         /,
@@ -85,7 +83,7 @@ class Worker:
         self._request(task, arguments, keywords)
         return cast(R, self._reply())
 
-    def stream(
+    def stream[**P, R](
         self,
         task: Callable[Concatenate[Listener, P], Iterator[R]],
         /,
@@ -114,7 +112,7 @@ class Worker:
         while True:
             try:
                 message = pickle.load(self._process.stdout)
-            except (EOFError, pickle.UnpicklingError):
+            except EOFError, pickle.UnpicklingError:
                 raise self._death() from None
             if isinstance(message, Exception):
                 raise message

@@ -14,7 +14,7 @@ from gguf_bleu.engine import sampling
 from gguf_bleu.engine.divergence import Distributions, LogitSummaries, LogitSummary
 from gguf_bleu.engine.repetition import Repetition
 from gguf_bleu.engine.sampling import Logits, Sampling, Tokens
-from gguf_bleu.engine.scheduler import S, Sequence
+from gguf_bleu.engine.scheduler import Sequence
 from gguf_bleu.engine.work import (
     MAX_OUTPUTS,
     Block,
@@ -29,18 +29,18 @@ if TYPE_CHECKING:
     from gguf_bleu.engine.native import Model
 
 
-class Decoder(Protocol[S, Outcome]):
+class Decoder[S: Sequence, T: Outcome](Protocol):
     def start(self, block: Block, numbers: list[int]) -> list[S]: ...
 
-    def consume(self, owners: list[S], logits: Logits) -> list[Outcome]:
+    def consume(self, owners: list[S], logits: Logits) -> list[T]:
         """Extend or finish each row's owner, and give what is finished."""
 
-    def before_report(self, finished: list[Outcome]) -> None:
+    def before_report(self, finished: list[T]) -> None:
         """Store whatever must last as long as those outcomes."""
         return
 
 
-def decoder_prompt(model: "Model", request: Request) -> list[int]:
+def decoder_prompt(model: Model, request: Request) -> list[int]:
     return [model.decoder_start] if model.has_encoder else list(request.tokens)
 
 
@@ -85,7 +85,7 @@ class Generation(Sequence):
 
 
 class Generator(Decoder[Generation, Completion]):
-    def __init__(self, model: "Model", settings: Sampling, ending: Ending) -> None:
+    def __init__(self, model: Model, settings: Sampling, ending: Ending) -> None:
         self.model, self.settings, self.ending = model, settings, ending
         self.piece: Callable[[int], bytes | None] = cache(self._piece)
 
@@ -144,7 +144,7 @@ class Measurement(Sequence):
 class Measurer(Decoder[Measurement, Likelihood]):
     """A baseline writes `summaries`, and a candidate reads them."""
 
-    def __init__(self, model: "Model", summaries: LogitSummaries | None, is_baseline: bool) -> None:
+    def __init__(self, model: Model, summaries: LogitSummaries | None, is_baseline: bool) -> None:
         self.model, self.summaries, self.is_baseline = model, summaries, is_baseline
         self._unsaved: dict[int, bytes] = {}
 

@@ -71,13 +71,13 @@ class LogitSummary(NamedTuple):
         return np.dtype([("target", "<i4"), ("log_rest", "<f4"), *of_entries])
 
     @classmethod
-    def blank(cls, target: list[int], vocabulary: int) -> "LogitSummary":
+    def blank(cls, target: list[int], vocabulary: int) -> LogitSummary:
         rows = np.zeros(len(target), cls._row_type(len(target), vocabulary))
         rows["target"] = target
         return cls(vocabulary, rows)
 
     @classmethod
-    def unpacked(cls, content: bytes) -> "LogitSummary":
+    def unpacked(cls, content: bytes) -> LogitSummary:
         length, vocabulary = np.frombuffer(content, "<i4", 2).tolist()
         return cls(vocabulary, np.frombuffer(content, cls._row_type(length, vocabulary), offset=8))
 
@@ -123,7 +123,7 @@ class LogitSummaries:
     folder: Path
 
     @classmethod
-    def of(cls, run_id: str) -> "LogitSummaries":
+    def of(cls, run_id: str) -> LogitSummaries:
         return cls(storage.home() / "cache" / "distributions" / run_id)
 
     @contextmanager

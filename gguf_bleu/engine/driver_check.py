@@ -54,7 +54,7 @@ def _check(worker: Worker, device: Device, tensor_type: str, kind: ProbeKind) ->
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
             deviation = worker.call(tasks.deviation, Path(folder), device.name, tensor_type, kind)
-        except (AllocationError, IllegalInstructionError):
+        except AllocationError, IllegalInstructionError:
             raise
         except RunError as error:
             cause = str(error).partition("\n")[0]

@@ -24,7 +24,7 @@ class Gpu:
 def _output(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, timeout=20)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return ""
     return done.stdout.decode(errors="replace").replace("\r", "")
 

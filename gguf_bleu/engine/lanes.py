@@ -8,14 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any, Generic
+from typing import Any
 
 from gguf_bleu.engine import devices, native, scheduler
 from gguf_bleu.engine.agenda import Agenda
 from gguf_bleu.engine.checkpoints import Checkpoints
 from gguf_bleu.engine.decoding import Decoder, decoder_prompt
 from gguf_bleu.engine.sampling import Logits
-from gguf_bleu.engine.scheduler import S, Scheduler
+from gguf_bleu.engine.scheduler import Scheduler
 from gguf_bleu.engine.work import Block, Outcome, Progress, Request, Setup
 
 _FEWEST_TIMED, _MOST_TIMED = 3, 48
@@ -26,20 +26,20 @@ def _free_on_devices() -> int:
     return sum(device.free for device in devices.measure())
 
 
-class _Work(Generic[S, Outcome]):
+class _Work[S: scheduler.Sequence, T: Outcome]:
     """One agenda, which each lane takes waves from in a thread of its own."""
 
     def __init__(
         self,
-        decoder: Decoder[S, Outcome],
+        decoder: Decoder[S, T],
         agenda: Agenda,
         logit_scale: float,
         checkpoint_folder: Path | None,
     ) -> None:
-        self._decoder: Decoder[S, Outcome] = decoder
+        self._decoder: Decoder[S, T] = decoder
         self._agenda, self._logit_scale, self._folder = agenda, logit_scale, checkpoint_folder
-        self.news: queue.SimpleQueue[Progress[Outcome] | Future[None]] = queue.SimpleQueue()
-        self._unreported: list[Outcome] = []
+        self.news: queue.SimpleQueue[Progress[T] | Future[None]] = queue.SimpleQueue()
+        self._unreported: list[T] = []
         self._lock = threading.Lock()
 
     def run_lane(self, lane: Scheduler[S]) -> None:
@@ -72,7 +72,7 @@ class _Work(Generic[S, Outcome]):
         if checkpoints:
             checkpoints.discard()
 
-    def _consume(self, owners: list[S], logits: Logits) -> tuple[list[Outcome], int]:
+    def _consume(self, owners: list[S], logits: Logits) -> tuple[list[T], int]:
         """With the count of tokens that were generated or measured. Rejected draft tokens are neither."""
         if self._logit_scale != 1:
             logits *= self._logit_scale
@@ -104,13 +104,13 @@ class Engine:
         self.lanes = list(map(Scheduler, contexts))
         self.device_memory = max(0, self._free_before - _free_on_devices()) if plan.layers else 0
 
-    def run(
+    def run[S: scheduler.Sequence, T: Outcome](
         self,
-        decoder: Decoder[S, Outcome],
+        decoder: Decoder[S, T],
         blocks: Sequence[Block],
         done: Collection[int],
         checkpoint_folder: Path | None = None,
-    ) -> Iterator[Progress[Outcome]]:
+    ) -> Iterator[Progress[T]]:
         """Run every wave that has a sentence left to do. The folder must be for this work alone."""
         agenda = Agenda(self.lanes, blocks, done, self.device_memory)
         work = _Work(decoder, agenda, self.setup.logit_scale, checkpoint_folder)

@@ -166,7 +166,7 @@ class Model:
         llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value))
         return value.value.decode(errors="replace")
 
-    def without_space_prefix(self) -> "Model":
+    def without_space_prefix(self) -> Model:
         return Model(self.path, space_prefix=False)
 
     @cached_property

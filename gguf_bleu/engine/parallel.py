@@ -5,20 +5,18 @@ import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.machine import Machine
 from gguf_bleu.events import Listener
 
-R = TypeVar("R")
 
-
-def _apply(emit: Listener, function: Callable[..., R], arguments: Sequence[Any]) -> R:
+def _apply[R](emit: Listener, function: Callable[..., R], arguments: Sequence[Any]) -> R:
     return function(*arguments)
 
 
-def starmap(
+def starmap[R](
     function: Callable[..., R], calls: Sequence[Sequence[Any]], calls_per_worker: int
 ) -> Iterator[R]:
     """The results in order. It takes `calls_per_worker` calls to make up for starting a worker."""

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -80,11 +80,8 @@ class Sequence:
         return self.cached / (len(self.tokens) + left)
 
 
-S = TypeVar("S", bound=Sequence)
-
-
 @dataclass
-class WaveState(Generic[S]):
+class WaveState[S: Sequence]:
     """With the KV cache's content, this is all that the rest of a wave depends on."""
 
     prefix: list[int] = field(default_factory=list)
@@ -98,8 +95,8 @@ class WaveState(Generic[S]):
         return sum([s.request.length * (1 - s.share_done) for s in self.sequences])
 
 
-class Scheduler(Generic[S]):
-    def __init__(self, context: "Context") -> None:
+class Scheduler[S: Sequence]:
+    def __init__(self, context: Context) -> None:
         self.context, self.plan = context, context.plan
         self.state: WaveState[S] = WaveState()
         self.encoded = 0
@@ -257,6 +254,6 @@ class Scheduler(Generic[S]):
                     owners.append(s)
         return owners, self._run_pass(entries, len(owners))
 
-    def _run_pass(self, entries: list["BatchToken"], outputs: int) -> Logits:
+    def _run_pass(self, entries: list[BatchToken], outputs: int) -> Logits:
         self.state.cache.make_room(self.context, len(entries))
         return self.context.decode(entries, outputs)

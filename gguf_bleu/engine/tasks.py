@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from gguf_bleu.engine.quantizing import Weights
     from gguf_bleu.engine.sampling import Sampling
 
-_engine: "Engine | None" = None
+_engine: Engine | None = None
 """What `load` has loaded."""
 
 
@@ -100,7 +100,7 @@ def quantize(
     source: Path,
     target: Path,
     file_type: int,
-    imatrix: Mapping[str, "Weights"],
+    imatrix: Mapping[str, Weights],
     metadata: Mapping[str, str],
     name: str,
 ) -> None:
@@ -124,7 +124,7 @@ def quantized_types(
 
 def importance(
     emit: Listener, shards: Sequence[Path], blocks: Sequence[Block], threads: int, name: str
-) -> tuple[dict[str, "Weights"], dict[str, "Weights"]]:
+) -> tuple[dict[str, Weights], dict[str, Weights]]:
     """By tensor, the sums of its squared inputs, and the counts of their tokens."""
     from gguf_bleu.engine.calibration.importance import collect
     from gguf_bleu.engine.calibration.tensors import GgufFile
@@ -137,7 +137,7 @@ def tune(
     emit: Listener,
     origin: Sequence[Path],
     types: Mapping[str, int],
-    metadata: "Metadata",
+    metadata: Metadata,
     blocks: Sequence[Block],
     target: Path,
     threads: int,
@@ -153,7 +153,7 @@ def write_header(
     emit: Listener,
     origin: Sequence[Path],
     types: Mapping[str, int],
-    metadata: "Metadata",
+    metadata: Metadata,
     target: Path,
 ) -> None:
     """Over the one that `tune` has written. Only numbers in the metadata may differ."""
@@ -181,7 +181,7 @@ def generate(
     emit: Listener,
     blocks: Sequence[Block],
     done: Collection[int],
-    sampling: "Sampling",
+    sampling: Sampling,
     ending: Ending,
     checkpoint_folder: Path | None = None,
 ) -> Iterator[Progress[Completion]]:
@@ -195,7 +195,7 @@ def measure(
     emit: Listener,
     blocks: Sequence[Block],
     done: Collection[int],
-    summaries: "LogitSummaries | None" = None,
+    summaries: LogitSummaries | None = None,
     is_baseline: bool = False,
 ) -> Iterator[Progress[Likelihood]]:
     from gguf_bleu.engine.decoding import Measurer

@@ -25,13 +25,13 @@ def _common(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class Tokenizer:
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self._scheme = model.metadata(SPACE_PREFIX_KEY)
         self._plain = lru_cache(64)(self._stretch)  # chat examples are the same in every prompt
 
     @cached_property
-    def _unprefixed(self) -> "Model":
+    def _unprefixed(self) -> Model:
         return self.model.without_space_prefix()
 
     def _stretch(self, text: str, is_first: bool) -> list[int]:

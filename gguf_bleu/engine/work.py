@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self
 
 
 class Part(NamedTuple):
@@ -211,7 +211,7 @@ class Likelihood:
     """Empty unless it is measured against a baseline that has the same tokens."""
 
 
-Outcome = TypeVar("Outcome", Completion, Likelihood)
+type Outcome = Completion | Likelihood
 
 
 @dataclass(frozen=True)
@@ -224,10 +224,10 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Progress(Generic[Outcome]):
+class Progress[T: Outcome]:
     fraction: float
     usage: Usage
-    finished: Sequence[Outcome]
+    finished: Sequence[T]
     prompts_read: int | None = None
     """Set while the passes hold mostly prompts."""
     speed: float = 0.0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from gguf_bleu import outputs, prompts, storage
 from gguf_bleu.data import given, known, loading
@@ -28,7 +28,6 @@ from gguf_bleu.weights import selection
 from gguf_bleu.weights.adapters import Adapter
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
-S = TypeVar("S", bound=ExperimentSettings)
 _CALIBRATED_ELSEWHERE = (
     "A file was calibrated on another machine, so its sentences are not known here. Those that "
     "gguf-bleu would choose from this test set are held out."
@@ -68,7 +67,7 @@ class Experiment:
     """That of the sentences that files are calibrated on, if any is."""
 
     @classmethod
-    def of(
+    def of[S: ExperimentSettings](
         cls,
         settings: S,
         command: list[str] | None = None,
@@ -244,7 +243,7 @@ def _identity(settings: ExperimentSettings) -> str:
     return storage.digest(repr(given))[:16]
 
 
-def _for_each_pair(settings: S) -> list[S]:
+def _for_each_pair[S: ExperimentSettings](settings: S) -> list[S]:
     """Files are one source, and a reference for each pair in turn."""
     pairs = settings.grid("pair", lambda text: str(Pair.parse(text))) if settings.pair else []
     if len(pairs) < 2:
@@ -266,7 +265,7 @@ def _for_each_pair(settings: S) -> list[S]:
     ]
 
 
-def with_largest_set(settings: S) -> S:
+def with_largest_set[S: ExperimentSettings](settings: S) -> S:
     """For one pair, if no test set is named."""
     if settings.data or settings.source is not None:
         return settings

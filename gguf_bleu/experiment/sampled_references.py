@@ -115,7 +115,8 @@ class ReferenceSampler:
         lacking = [span for span in blocks if any(n not in run.sampled for n in span)]
         pending: list[SampledReference] = []
         for span in lacking:
-            pending += map(SampledReference, span, self._with_redraws(baseline, run, span, usual))
+            texts = self._with_redraws(baseline, run, span, usual)
+            pending += map(SampledReference, span, texts, strict=True)
             # Adding to a run reads it anew, so a long one is added to less often.
             if span is lacking[-1] or len(pending) >= _SAVED_SHARE * len(run.sampled):
                 run, pending = session.add(job, pending), []

@@ -35,7 +35,7 @@ class Style:
     """The text of the user's own template."""
 
     @classmethod
-    def parse(cls, name: str) -> "Style":
+    def parse(cls, name: str) -> Style:
         if name in STYLES:
             return cls(name)
         if not Path(name).is_file():
@@ -51,7 +51,7 @@ class Style:
             )
         return cls(name, template)
 
-    def settled(self, prompt_format: PromptFormat) -> "Style":
+    def settled(self, prompt_format: PromptFormat) -> Style:
         if self.name != "auto":
             return self
         if not prompt_format.encoder:

@@ -145,7 +145,7 @@ class Verdict:
     """If not, its findings mean nothing."""
     advice: str | None = None
     """What to do, if the first of `lines` does not say that."""
-    grounds: "Grounds | None" = field(default=None, repr=False, compare=False)
+    grounds: Grounds | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class Result:
     failures: list[Failure] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
     search: SearchEnd | None = None
-    pairs: list["Result"] = field(default_factory=list)
+    pairs: list[Result] = field(default_factory=list)
     """With several language pairs, each one's own. This one then has no runs."""
     inputs: list[Path] = field(default_factory=list, repr=False, compare=False)
     """The files and folders that it was made from. No report is written over them."""
@@ -202,7 +202,7 @@ class Result:
     """After `score`, the SHA-256 of each file that it read."""
 
     @property
-    def by_pair(self) -> list["Result"]:
+    def by_pair(self) -> list[Result]:
         """The results that have runs."""
         return self.pairs or ([self] if self.runs else [])
 
@@ -223,7 +223,7 @@ class Result:
         return not any(pair.test_set.kind == "sampled" for pair in self.pairs or [self])
 
     @property
-    def across_models(self) -> "AcrossModels | None":
+    def across_models(self) -> AcrossModels | None:
         grounds = self.verdict.grounds if self.verdict else None
         return grounds.procedure.across_models if grounds else None
 

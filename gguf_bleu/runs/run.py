@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Self
 
 from msgspec import structs, to_builtins
 
@@ -25,8 +25,6 @@ from gguf_bleu.runs.schema import (
     Translation,
     UnknownLetters,
 )
-
-_Numbered = TypeVar("_Numbered", Translation, SentenceLikelihood, SentenceDivergence)
 
 
 def series_of(spec: Spec) -> str:
@@ -124,7 +122,9 @@ class Run:
     def select(self, numbers: Sequence[int]) -> Self:
         """As if it had only those sentences, in that order."""
 
-        def renumbered(records: Mapping[int, _Numbered]) -> dict[int, _Numbered]:
+        def renumbered[T: (Translation, SentenceLikelihood, SentenceDivergence)](
+            records: Mapping[int, T],
+        ) -> dict[int, T]:
             kept = ((new, records[old]) for new, old in enumerate(numbers) if old in records)
             return {new: structs.replace(record, n=new) for new, record in kept}
 

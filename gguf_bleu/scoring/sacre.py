@@ -132,12 +132,12 @@ def _bleu_scorer(tokenize: str) -> BLEU:
     logging.getLogger("sacrebleu").setLevel(logging.ERROR)
     try:
         return BLEU(tokenize=tokenize, force=True)
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         raise InputError(
             f"The tokenizer {tokenize} needs an extra package. Install it:\n"
             + builds.typed([*builds.installer(), f"sacrebleu[{tokenize[:2]}]"])
         ) from None
-    except (OSError, SystemExit):
+    except OSError, SystemExit:
         raise InputError(
             f"The model of the tokenizer {tokenize} cannot be downloaded.\n"
             "Check the connection, or choose another --tokenize."

@@ -9,14 +9,11 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from gguf_bleu.errors import InputError, RunError
 from gguf_bleu.paths import without_credentials
 
-P = ParamSpec("P")
-R = TypeVar("R")
-S = TypeVar("S", bound="Settings")
 Kind = Callable[[str], object] | Literal["file", "folder", "name or path"]
 """What the command line makes of an option's text. `bool` is a flag."""
 _MAY_BE_URLS = {"model", "models", "data", "lora", "imatrix"}
@@ -109,7 +106,7 @@ class Settings:
                 words += [flag(name)] if option.kind is bool else [flag(name), text]
         return words
 
-    def grid(self, name: str, parse: Callable[[str], R]) -> list[R]:
+    def grid[R](self, name: str, parse: Callable[[str], R]) -> list[R]:
         """A grid option's values, given as one, as a list, or as text with commas."""
         given = getattr(self, name)
         values = given.split(",") if isinstance(given, str) else given
@@ -157,7 +154,9 @@ def _checked(name: str, value: Any, hint: Any, function: str) -> object:
     return value
 
 
-def takes(settings: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
+def takes[**P, S: Settings, R](
+    settings: Callable[P, S],
+) -> Callable[[Callable[[S], R]], Callable[P, R]]:
     """Make a public function, whose arguments are those settings and whose errors are ours."""
     signature = inspect.signature(settings)
 

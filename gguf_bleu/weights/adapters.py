@@ -44,7 +44,7 @@ def _peft_settings(folder: Path) -> dict[str, Any]:
             # llama.cpp divides by the rank, and rank-stabilized LoRA by its root.
             factor = math.sqrt(settings["r"]) if settings.get("use_rslora") else 1
             return settings | {"lora_alpha": float(settings["lora_alpha"]) * factor}
-    except (ValueError, TypeError, LookupError):
+    except ValueError, TypeError, LookupError:
         raise InputError(
             f"{folder / ADAPTER_CONFIG} is damaged.\nSave the adapter again."
         ) from None
@@ -133,7 +133,7 @@ class Adapter:
             return found
         try:
             size = repo.files()[CONFIG]
-        except (InputError, KeyError):
+        except InputError, KeyError:
             raise InputError(
                 f"Converting the adapter {self.name} needs the {CONFIG} of {base}, which cannot be "
                 "had.\nPut that file into the adapter's folder."

@@ -30,7 +30,7 @@ def has_bf16(config: Path) -> bool:
 def _indexed(index: Path, names: Collection[str], where: str) -> list[str]:
     try:
         shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except ValueError, TypeError, LookupError, AttributeError:
         shards = []
     missing = [name for name in shards if name not in names]
     if missing or not shards:

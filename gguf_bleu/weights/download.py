@@ -4,8 +4,6 @@
 need the disk twice for a join. So the bytes go into a file that is kept here, and are hashed as they arrive.
 """
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections import deque

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from gguf_bleu import network, other_tools, storage
 from gguf_bleu.errors import InputError, RunError
@@ -14,7 +14,6 @@ from gguf_bleu.weights import receipts
 if TYPE_CHECKING:
     from huggingface_hub import RepoFile
 
-R = TypeVar("R")
 OTHERWISE = "give a local file"
 _CHECKSUM = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -55,7 +54,7 @@ class Repo:
         files = ((path.relative_to(f), path) for f in folders for path in f.rglob("[!.]*"))
         return {name.as_posix(): path.stat().st_size for name, path in files if path.is_file()}
 
-    def entries(self) -> dict[str, "RepoFile"]:
+    def entries(self) -> dict[str, RepoFile]:
         """Ask the Hub what it has now."""
         from huggingface_hub import HfApi, RepoFile
 
@@ -85,7 +84,7 @@ class ModelChangedError(RunError):
         return f"{self.name} has changed since it was looked up.\nRun the same command again."
 
 
-def following_changes(work: Callable[[], R], emit: Listener) -> R:
+def following_changes[R](work: Callable[[], R], emit: Listener) -> R:
     """Begin the work again for each model that has changed. What it has finished is stored."""
     changed = set()
     while True:

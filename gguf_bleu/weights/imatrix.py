@@ -48,7 +48,7 @@ def read(path: Path) -> Matrix:
         is_gguf = file.read(4) == b"GGUF"
     try:
         matrix = _from_gguf(path) if is_gguf else _from_dat(path.read_bytes())
-    except (ValueError, LookupError, struct.error):
+    except ValueError, LookupError, struct.error:
         matrix = {}
     if not matrix:
         raise InputError(f"{path.name} is no importance matrix.\nUse --imatrix auto.")

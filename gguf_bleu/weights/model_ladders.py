@@ -90,7 +90,7 @@ def on_this_machine(quants: Sequence[str], options: WeightOptions, emit: Listene
         try:
             candidate = _as_candidate(entry, options)
             identity = model.inspect(candidate.files[0].path).identity
-        except (Error, OSError):
+        except Error, OSError:
             unusable.append(entry.name)
             continue
         if not quants or {levels.ALL, candidate.level} & set(quants):

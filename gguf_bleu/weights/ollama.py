@@ -81,7 +81,7 @@ class Installed:
             for layer in self._layers():
                 kind = layer["mediaType"].removeprefix(_LAYER)
                 found.setdefault(kind, []).append(self._blob_of(layer))
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise self._broken("its manifest is damaged") from None
         return found
 
@@ -125,7 +125,7 @@ class Installed:
             has_foreign_template="template" in self._blobs,
         )
 
-    def is_level_of(self, other: "Installed") -> bool:
+    def is_level_of(self, other: Installed) -> bool:
         """A tag such as 3b stands for a longer one, which only the files tell."""
         if self.parts[:-1] != other.parts[:-1]:
             return False

@@ -51,7 +51,7 @@ class _Range:
             before = self.received
             try:
                 return self._request_rest()
-            except (httpx2.TransportError, ConnectionError, _FileServerError):
+            except httpx2.TransportError, ConnectionError, _FileServerError:
                 if self.received > before:
                     failures = 0
                     continue
@@ -115,7 +115,7 @@ class _Range:
 
 def chunks(
     url: str, start: int, size: int, report: Callable[[int], None], uses_ranges: bool = True
-) -> Generator[bytes, None, None]:
+) -> Generator[bytes]:
     """From byte `start` on. `report` is told how many have arrived, in the caller's own thread."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retry warnings quote URLs
     even_share = -(-(size - start) // CONNECTIONS)

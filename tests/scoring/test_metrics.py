@@ -145,7 +145,7 @@ def test_an_environment_can_fail_cleanly(monkeypatch):
 
 @pytest.mark.parametrize("needs, amount", [("", "0.4 GB"), ("nvidia-cublas", "3 GB")])
 def test_the_announced_download_is_that_of_the_build_that_is_taken(needs, amount, monkeypatch):
-    wheels.wheel(Path("index"), "torch", "2.13.0", {}, needs=needs)
+    wheels.wheel(Path("index"), "torch", "2.16.0", {}, needs=needs)
     wheels.wheel(Path("index"), "nvidia_cublas", "13", {})
     for name, value in {
         "OFFLINE": "1",

@@ -176,7 +176,10 @@ class KeptWords(Metric):
         def row(source, text):
             return len({*source.split()} & {*text.split()}), len(source.split())
 
-        return [np.array(list(map(row, test_set.sources, lines)), float) for lines in systems]
+        return [
+            np.array(list(map(row, test_set.sources, lines, strict=True)), float)
+            for lines in systems
+        ]
 
     def scores(self, sums):
         return 100 * sums[:, 0] / sums[:, 1]

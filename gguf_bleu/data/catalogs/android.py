@@ -36,7 +36,7 @@ def _text_resources(file: DataFile) -> bytes:
     return bytes(etree.tostring(root, encoding="utf-8"))
 
 
-def _code(part: "Expression | Markup") -> str:
+def _code(part: Expression | Markup) -> str:
     """A placeholder or a tag, as a translator sees it."""
     from moz.l10n.model import Markup
 
@@ -48,7 +48,7 @@ def _code(part: "Expression | Markup") -> str:
     return str(part.attributes.get("source", part.arg))
 
 
-def _text(pattern: "Pattern") -> str:
+def _text(pattern: Pattern) -> str:
     return "".join(part if isinstance(part, str) else _code(part) for part in pattern)
 
 

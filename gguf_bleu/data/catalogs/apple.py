@@ -52,7 +52,7 @@ def _entries(catalog: dict[str, Any]) -> Iterator[Entry]:
 def read_xcstrings(file: DataFile) -> list[Entry]:
     try:
         return list(_entries(trees.parse_json(file)))
-    except (KeyError, AttributeError, TypeError):
+    except KeyError, AttributeError, TypeError:
         raise InputError(
             f"{file.path} is not a valid string catalog.\nSave it again from Xcode."
         ) from None

@@ -20,7 +20,7 @@ _PLAIN_MESSAGE = re.compile(
 _NOT_TEXT = re.compile(r"(?i).*accesskey|key|keycode|style")
 
 
-def _placeable_text(expression: "ast.BaseNode", category: str) -> str:
+def _placeable_text(expression: ast.BaseNode, category: str) -> str:
     from fluent.syntax import ast
     from fluent.syntax.serializer import serialize_expression
 
@@ -39,7 +39,7 @@ def _placeable_text(expression: "ast.BaseNode", category: str) -> str:
     return f"{{ {serialize_expression(expression)} }}"
 
 
-def _text(pattern: "ast.Pattern", category: str) -> str:
+def _text(pattern: ast.Pattern, category: str) -> str:
     """Each selection gives its variant for this plural category, or else its default."""
     from fluent.syntax import ast
 
@@ -49,7 +49,7 @@ def _text(pattern: "ast.Pattern", category: str) -> str:
     )
 
 
-def _message(pattern: "ast.Pattern", source: str) -> Message:
+def _message(pattern: ast.Pattern, source: str) -> Message:
     categories = [name for name in PLURAL_CATEGORIES if f"[{name}]" in source]
     forms = {category: _text(pattern, category) for category in (*categories, "other")}
     return forms if len(set(forms.values())) > 1 else forms["other"]

@@ -23,7 +23,7 @@ def _positions(rule: str) -> tuple[int, int] | None:
     try:
         position = gettext.c2py(rule)
         return position(1), position(TYPICAL_PLURAL)
-    except (ValueError, ZeroDivisionError):  # many files leave the rule unfilled
+    except ValueError, ZeroDivisionError:  # many files leave the rule unfilled
         return None
 
 
@@ -79,7 +79,7 @@ def read(file: DataFile) -> Iterator[Entry]:
 
     try:
         catalog = polib.pofile("\n".join(_lines(_with_its_charset(file))) + "\n", encoding="utf-8")
-    except (OSError, ValueError, IndexError):
+    except OSError, ValueError, IndexError:
         raise InputError(f"{file.path} is not a valid PO file.\nCheck it with msgfmt.") from None
     header = catalog.metadata
     source_code = header.get("X-Source-Language") or SOURCE

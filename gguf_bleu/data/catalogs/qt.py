@@ -17,7 +17,7 @@ from gguf_bleu.data.files import DataFile
 def _plural_rule(code: str) -> str:
     try:
         return get_plural(code.replace("-", "_").partition("@")[0]).plural_expr
-    except (UnknownLocaleError, ValueError):
+    except UnknownLocaleError, ValueError:
         return ""
 
 

@@ -100,7 +100,7 @@ def parse_json(file: DataFile) -> Any:
         raise InputError(
             f"{file.path}, line {error.lineno} is not valid JSON: {error.msg}.\nCorrect it."
         ) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(f"{file.path} is not valid JSON.\nCorrect it.") from None
 
 

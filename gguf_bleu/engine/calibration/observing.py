@@ -32,7 +32,7 @@ class Product:
         self.has_experts = node.operation == "MUL_MAT_ID"
 
     @classmethod
-    def of(cls, node: Tensor) -> "Product | None":
+    def of(cls, node: Tensor) -> Product | None:
         if not node.operation.startswith("MUL_MAT"):
             return None
         product = cls(node)

@@ -42,7 +42,7 @@ class Tensor(c.Structure):
         """In numpy's order, with all four axes."""
         return tuple(self.ne[::-1])
 
-    def operand(self, number: int) -> "Tensor":
+    def operand(self, number: int) -> Tensor:
         return Tensor.from_address(self.src[number])
 
     def values(self) -> NDArray[Any]:

@@ -105,16 +105,18 @@ class _SharedInputs:
         self._with_original: Weights | None = None
 
     def correlation_with(self, rows: Weights) -> Weights:
-        return self.hessian.inputs.T @ (rows * self._token_weights)
+        correlation: Weights = self.hessian.inputs.T @ (rows * self._token_weights)
+        return correlation
 
     def correlation_through(self, original_inputs: Weights, weights: Weights) -> Weights:
         if self._with_original is None:
             self._with_original = self.correlation_with(original_inputs)
-        return self._with_original @ weights.T
+        correlation: Weights = self._with_original @ weights.T
+        return correlation
 
 
 class _Fitter(Observer):
-    def __init__(self, tuning: "Tuning", draft: GgufFile, on_tensor: Callable[[str], None]) -> None:
+    def __init__(self, tuning: Tuning, draft: GgufFile, on_tensor: Callable[[str], None]) -> None:
         super().__init__()
         self._origin, self._records, self._threads = tuning.origin, tuning.records, tuning.threads
         self._draft, self._on_tensor = draft, on_tensor

@@ -254,7 +254,7 @@ def _end(blocks: Sequence[Block]) -> int:
     return max(blocks[-1].requests) + 1
 
 
-def _overall(progress: Progress[Outcome], blocks: Sequence[Block]) -> Progress[Outcome]:
+def _overall[T: Outcome](progress: Progress[T], blocks: Sequence[Block]) -> Progress[T]:
     """With the finished blocks before the last of these, which the engine has not been given."""
     total = _end(blocks)
     skipped = total - sum(len(block.requests) for block in blocks)
@@ -301,7 +301,7 @@ def chat_speed(
     obtain()
     try:
         speed, was_busy = _measured_chat_speed(prepared, context)
-    except (TooLargeError, AllocationError):
+    except TooLargeError, AllocationError:
         return None
     if not was_busy:
         storage.remember("chat speeds", key, speed)

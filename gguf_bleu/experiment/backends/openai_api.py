@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -15,7 +15,6 @@ import tenacity
 from gguf_bleu.errors import InputError, RunError
 from gguf_bleu.text import one_line
 
-T = TypeVar("T")
 KEY_VARIABLE = "GGUF_BLEU_API_KEY"
 TRIES, LONGEST_PAUSE = 8, 60  # about two minutes in all
 _TIMEOUT = httpx2.Timeout(
@@ -124,7 +123,7 @@ class Client:
             return self._request("POST", "completions", Answer, {**fields, "prompt": prompt})
         return self._request("POST", "chat/completions", Answer, {**fields, "messages": prompt})
 
-    def _request(self, method: str, path: str, kind: type[T], body: object = None) -> T:
+    def _request[T](self, method: str, path: str, kind: type[T], body: object = None) -> T:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self._closed),
@@ -148,7 +147,7 @@ class Client:
     def _send(self, method: str, path: str, body: object) -> bytes:
         try:
             response = self._http.request(method, f"{self.address}/{path}", json=body)
-        except (httpx2.HTTPError, httpx2.InvalidURL):
+        except httpx2.HTTPError, httpx2.InvalidURL:
             if self._has_answered:
                 raise _TransientError("did not answer") from None
             raise RunError(

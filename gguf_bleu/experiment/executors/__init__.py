@@ -95,7 +95,9 @@ def create(settings: ExperimentSettings, fresh: bool) -> Executor:
         return LocalExecutor(settings, fresh)
     if not find_spec("ray"):
         command = builds.typed([*builds.installer(), _RAY])
-        raise InputError(f"--ray needs Ray, which is not installed.\nRun {command}")
+        raise InputError(
+            f"--ray needs Ray, which is not installed. It has no build for Python 3.15.\nRun {command}"
+        )
     # Under `uv run`, Ray would copy the working folder and make a new environment for its workers.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if settings.ray == LOCAL_CLUSTER:

@@ -45,7 +45,7 @@ def _require_answer(address: str) -> None:
         )
     try:
         socket.create_connection((host.strip("[]"), int(port)), _ANSWER_SECONDS).close()
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise RunError(f"No Ray cluster answers at {address}.\nCheck it with ray status.") from None
 
 
@@ -88,7 +88,7 @@ def on_node(node: str, if_free: bool = False) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(node, soft=if_free, _spill_on_unavailable=if_free)
 
 
-def result(task: "ray.ObjectRef[Any]") -> Any:
+def result(task: ray.ObjectRef[Any]) -> Any:
     """Raises only our own errors."""
     try:
         return ray.get(task)

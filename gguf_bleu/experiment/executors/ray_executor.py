@@ -11,7 +11,7 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import ray
@@ -38,7 +38,6 @@ from gguf_bleu.text import counted
 from gguf_bleu.weights.candidates import Candidate
 from gguf_bleu.weights.hub import ModelChangedError
 
-R = TypeVar("R")
 _RETRIES = 5
 _POLL_SECONDS = 0.2
 
@@ -84,7 +83,7 @@ class _Threads:
     def set_node(self, name: str) -> None:
         self._task.node = name
 
-    def in_calling_thread(self, function: Callable[[], R]) -> R:
+    def in_calling_thread[R](self, function: Callable[[], R]) -> R:
         """Ray must be started there: a local cluster ends with the thread that started it."""
         if not self._is_in_task:
             return function()

@@ -59,7 +59,8 @@ def _find_candidates(
 
 def _would_sample(experiment: Experiment, settings: PickSettings) -> bool:
     test_sets = experiment.test_sets
-    return any(map(Scoring.samples_references, Scoring.of_each(settings, test_sets), test_sets))
+    scorings = Scoring.of_each(settings, test_sets)
+    return any(map(Scoring.samples_references, scorings, test_sets, strict=True))
 
 
 def _whole_experiment(settings: PickSettings, is_across_models: bool) -> Experiment:

@@ -1,13 +1,11 @@
 """The search across models. Like that among one model's levels, it sees nothing but the evidence."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import Generic
 
 from gguf_bleu.experiment.pick.rivals import Comparison, Rivals, SearchRules
 from gguf_bleu.experiment.pick.search import (
-    C,
     LevelOrder,
     Step,
     could_be_shown,
@@ -19,7 +17,7 @@ from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import Evidence
 
 
-class ModelSearch(Generic[C]):
+class ModelSearch[C: Hashable]:
     """For the smallest candidate that is within the margin of the best one tried."""
 
     def __init__(
@@ -34,7 +32,7 @@ class ModelSearch(Generic[C]):
         judge = cache(partial(verdict.judge, margin=margin))
         self._rules = SearchRules(margin, schedule, size, cache(compare), judge)
         self._failed: set[C] = set()
-        self.tried = Rivals(self._rules, {}, {})
+        self.tried: Rivals[C] = Rivals(self._rules, {}, {})
         """It is replaced as a whole, so Ctrl-C during scoring leaves it as it was."""
 
     def add_model(self, first: C, smaller: Sequence[C], start: C | None) -> None:

@@ -233,7 +233,7 @@ class Picker(ABC):
         if self.scorings[0].deciding.is_model:
             self._executor.unload()
         runs = self.runs_of(baseline, count), self.runs_of(candidate, count)
-        evidence = list(map(of_runs.evidence, *runs, self.scorings))
+        evidence = list(map(of_runs.evidence, *runs, self.scorings, strict=True))
         if not evidence[1:]:
             return evidence
         pairs = zip(evidence, self.experiment.test_sets, strict=True)

@@ -5,11 +5,10 @@ candidate is within the margin only if it is so against every rival, that is, ag
 candidates that have been tried.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic
 
-from gguf_bleu.experiment.pick.search import C, LevelOrder
+from gguf_bleu.experiment.pick.search import LevelOrder
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import CandidateEvidence, Evidence, Finding, Findings
@@ -19,7 +18,7 @@ _PLAINLY = 1.65  # standard errors. A model at the margin seldom seems that far 
 
 
 @dataclass(frozen=True)
-class SearchRules(Generic[C]):
+class SearchRules[C: Hashable]:
     margin: float
     schedule: Schedule
     size: Callable[[C], tuple[float, ...]]
@@ -29,7 +28,7 @@ class SearchRules(Generic[C]):
 
 
 @dataclass(frozen=True)
-class Comparison(Generic[C]):
+class Comparison[C: Hashable]:
     """Of a candidate with one rival, in one language pair."""
 
     rival: C
@@ -41,7 +40,7 @@ class Comparison(Generic[C]):
         return self.evidence.losses.sentences
 
 
-class Rivals(Generic[C]):
+class Rivals[C: Hashable]:
     """The candidates that have been tried, each judged against the others. It does not change."""
 
     def __init__(

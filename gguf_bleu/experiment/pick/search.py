@@ -6,14 +6,12 @@ So a search that is started again takes the same steps, and stored translations 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.bounds import Losses
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import CandidateEvidence, Evidence, Finding
 
-C = TypeVar("C", bound=Hashable)
 """A candidate. The search needs only to tell them apart."""
 _START_SHARE = 0.6
 _FALL = 0.4  # of a candidate's share against its neighbour's, away from the start
@@ -23,14 +21,14 @@ _MISSES = 2  # size does not order quality exactly, so one narrow miss does not 
 
 
 @dataclass(frozen=True)
-class Step(Generic[C]):
+class Step[C: Hashable]:
     candidate: C
     sentences: int
     rivals: tuple[C, ...] = ()
     """In a search across models, the others that must have as many sentences."""
 
 
-class LevelOrder(Generic[C]):
+class LevelOrder[C: Hashable]:
     """The order in which one model's levels are tried, and each one's share of the risk."""
 
     def __init__(self, candidates: Sequence[C], start: C | None) -> None:
@@ -84,7 +82,7 @@ def likely_end(finding: Finding | None, next_count: int, schedule: Schedule, mar
     return max(next_count, min(finding.sentences_needed or schedule.limit, schedule.limit))
 
 
-class Search(Generic[C]):
+class Search[C: Hashable]:
     """For the smallest candidate within the margin or, with `seeks_smallest` off, for any."""
 
     def __init__(

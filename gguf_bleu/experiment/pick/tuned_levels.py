@@ -1,16 +1,16 @@
 """`--tune`: which tuned levels follow the search among stock ones. It sees nothing but the evidence."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
-from gguf_bleu.experiment.pick.search import C, Search, Step, could_be_shown
+from gguf_bleu.experiment.pick.search import Search, Step, could_be_shown
 from gguf_bleu.scoring.verdict import RISK
 
 SHARE = 0.5
 """Of the risk, for each of the two searches."""
 
 
-def search_after(stock: Search[C], tuned: Mapping[C, C]) -> Search[C]:
+def search_after[C: Hashable](stock: Search[C], tuned: Mapping[C, C]) -> Search[C]:
     """`tuned` has the tuned form of each stock level that has one."""
     tuned = {level: form for level, form in tuned.items() if form not in stock.candidates}
     if not stock.seeks_smallest:  # the largest that fits, unless the baseline does
@@ -34,7 +34,7 @@ def search_after(stock: Search[C], tuned: Mapping[C, C]) -> Search[C]:
     )
 
 
-def step_to_tell_apart(stock: Search[C], tuned: Search[C]) -> Step[C] | None:
+def step_to_tell_apart[C: Hashable](stock: Search[C], tuned: Search[C]) -> Step[C] | None:
     """With a memory budget, more sentences may show that a tuned level loses less than its stock one."""
     if stock.seeks_smallest or not tuned.usable or stock.tried[0] not in stock.usable:
         return None

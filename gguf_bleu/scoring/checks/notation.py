@@ -81,7 +81,7 @@ def _locale(language: Language | None) -> Locale | None:
     for code in (f"{language.base}_{language.written}", language.base) if language else ():
         try:
             return Locale.parse(code)
-        except (UnknownLocaleError, ValueError):
+        except UnknownLocaleError, ValueError:
             continue
     return None
 

@@ -21,7 +21,7 @@ class Tensor:
     shape: tuple[int, ...]
     load: Callable[[], Values]
 
-    def changed(self, change: Callable[[Values], Values]) -> "Tensor":
+    def changed(self, change: Callable[[Values], Values]) -> Tensor:
         return Tensor(self.shape, lambda: change(self.load()))
 
 
@@ -49,7 +49,7 @@ class Checkpoint:
     def json(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads(self.files[name].read_bytes())) if name in self.files else {}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise self.damaged(f"{name} is not a JSON object") from None
 
     def _entries(self) -> Iterator[tuple[str, str, Any]]:

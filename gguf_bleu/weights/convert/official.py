@@ -21,7 +21,7 @@ from gguf_bleu.weights.convert.checkpoint import Checkpoint
 
 # llama.cpp itself pins transformers 4, which cannot read the tokenizers that 5 saves.
 TOOL = tools.Tool(
-    "llama.cpp's converter", ("transformers==5.27.0", "sentencepiece", "protobuf", "requests")
+    "llama.cpp's converter", ("transformers==5.27.1", "sentencepiece", "protobuf", "requests")
 )
 _PARTS = ("convert_", "conversion/", "gguf-py/gguf/", "models/templates/")
 _PROGRESS = re.compile(r"Writing: +(\d+)%")

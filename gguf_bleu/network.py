@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 from gguf_bleu.errors import Error, InputError, RunError, UnreachableError
 
+# Some mirrors ask for a timeout of decades, with which the HTTP client cannot connect.
+_LONGEST_TIMEOUT = 24 * 3600
+
 
 def refusal(subject: str, status: int) -> Error:
     if status in (401, 403):
@@ -57,6 +60,7 @@ def reaching(subject: str, otherwise: str) -> Iterator[None]:
 
     _clean_token()
     _require_usable_proxy()
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     try:
         yield
     except errors.HfHubHTTPError as error:

@@ -113,7 +113,7 @@ class Remote:
 
     def checksum(self) -> str:
         """The SHA-256 of a large file, or the Git blob id of a small one."""
-        from huggingface_hub import get_hf_file_metadata
+        from huggingface_hub import constants, get_hf_file_metadata
 
         entry = self.repo.entries().get(self.name)
         if not entry or entry.size != self.size:
@@ -122,7 +122,8 @@ class Remote:
             return entry.lfs.sha256
         # A mirror can list a large file as a small one, or give an ETag of its own.
         with network.reaching(f"{self.repo.id}/{self.name}", OTHERWISE):
-            etag = get_hf_file_metadata(self.url, retry_on_errors=True).etag or ""
+            timeout = constants.HF_HUB_ETAG_TIMEOUT
+            etag = get_hf_file_metadata(self.url, timeout=timeout, retry_on_errors=True).etag or ""
         return etag if _CHECKSUM.fullmatch(etag) else entry.blob_id
 
 

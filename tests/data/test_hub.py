@@ -45,6 +45,12 @@ def wmt(config, *splits):
     return {config: {s: (f"{config}/{s}-00000-of-00001.parquet", rows(s)) for s in splits}}
 
 
+def test_a_mirrors_timeout_of_decades_is_accepted(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1500000000")
+    hub.add_dataset("wmt/wmt14", wmt("de-en", "test"))
+    assert loaded({"data": "wmt14"}) == [[["en test"], [["de test"]], "en-de", "human"]]
+
+
 def test_wmt_in_either_direction_without_touching_training_data(hub):
     hub.add_dataset(
         "wmt/wmt14", wmt("cs-en", "train", "test") | wmt("de-en", "train", "validation", "test")

@@ -16,7 +16,7 @@ import platformdirs
 
 from gguf_bleu.errors import BusyError, InputError
 from gguf_bleu.events import Listener, Note, Stage, ignore
-from gguf_bleu.paths import PathLike
+from gguf_bleu.paths import PathLike, as_path
 from gguf_bleu.text import size
 from gguf_bleu.version import __version__
 
@@ -40,7 +40,7 @@ def runs_dir() -> Path:
 
 
 def models_dir(given: PathLike | None = None) -> Path:
-    if chosen := Path(given).expanduser() if given else _folder("GGUF_BLEU_MODELS"):
+    if chosen := as_path(given) if given else _folder("GGUF_BLEU_MODELS"):
         return chosen
     local = Path("models")
     return local if local.is_dir() else platformdirs.user_cache_path("gguf-bleu") / "models"

@@ -131,7 +131,7 @@ class LogitSummaries:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             path = self.folder / "summaries.sqlite"
-            with closing(sqlite3.connect(path, _LOCK_SECONDS)) as database, database:
+            with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS)) as database, database:
                 database.execute(
                     "CREATE TABLE IF NOT EXISTS t (n INTEGER PRIMARY KEY, packed BLOB)"
                 )

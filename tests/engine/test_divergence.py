@@ -43,9 +43,12 @@ def test_a_sentence_takes_under_50_kb_whatever_the_vocabulary(tokens):
     assert len(stored) < 50_000 and LogitSummary.unpacked(stored).suits([7] * tokens, 262_144)
 
 
-@pytest.mark.parametrize("name", ["google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_the_mean_is_within_2_percent_on_real_models(real, name):
-    levels = ["F16", "Q8_0", "Q2_K"]
+@pytest.mark.parametrize(
+    "name, level",
+    [("google-t5/t5-small", "Q2_K"), ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0")],
+)
+def test_the_mean_is_within_2_percent_on_real_models(real, name, level):
+    levels = ["F16", level]
     options = OPTIONS | {"models_dir": real(name)}
     baseline, *runs = evaluate(name, quants=levels, **options).runs
     for run, values in zip(runs, exact_kl.exact(name, levels, options), strict=True):

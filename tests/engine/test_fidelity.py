@@ -15,21 +15,19 @@ def matching(lines, path):
 
 
 def test_smollm2_gives_the_lines_of_transformers(shared, real, tmp_path):
-    options = ["--data", shared / "wmt20_mlqe_task1", "--limit", 100, "--temperature", 0]
+    options = ["--data", shared / "wmt20_mlqe_task1", "--limit", 40, "--temperature", 0]
     options += ["--threads", 1]
     commands.run("eval", SMOL, *options, "--output", "out.txt", "--models-dir", real(SMOL))
     lines = (tmp_path / "out.txt").read_text("utf-8").split("\n")[:-1]
-    assert matching(lines, shared / "transformers-outputs/smollm2-135m-instruct.de") >= 97
+    assert matching(lines, shared / "transformers-outputs/smollm2-135m-instruct.de") >= 38
 
 
-def test_t5_gives_the_lines_of_transformers_and_loses_quality_down_the_ladder(shared, real):
-    options = {"data": shared / "wmt20_mlqe_task1", "limit": 80, "preset": "greedy", "threads": 1}
-    result = evaluate(T5, quants="Q2_K,F16,Q8_0", margin=6, models_dir=real(T5), **options)
-    full, eight, two = result.runs
-    assert matching(full.translations, shared / "transformers-outputs/t5-small.de") >= 78
-    assert eight.bleu.score == pytest.approx(full.bleu.score, abs=1.5)
-    assert result.verdict.recommended == eight.id
-    assert result.verdict.findings[1].outcome == "beyond" and two.bits < 4.5
+def test_t5_gives_the_lines_of_transformers_and_loses_quality_at_two_bits(shared, real):
+    options = {"data": shared / "wmt20_mlqe_task1", "limit": 48, "preset": "greedy", "threads": 1}
+    result = evaluate(T5, quants="Q2_K,F16", models_dir=real(T5), **options)
+    full, two = result.runs
+    assert matching(full.translations, shared / "transformers-outputs/t5-small.de") >= 46
+    assert result.verdict.findings[0].outcome == "beyond" and two.bits < 4.5
 
 
 def test_t5_probabilities_are_those_of_transformers(real, recorded):

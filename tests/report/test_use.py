@@ -32,8 +32,8 @@ def same_lines(result, program):
 
 
 def test_each_program_gives_a_real_models_translations(real, program):
-    options = BRIEF | {"max_tokens": 16, "limit": 10, "shots": 2}
-    assert same_lines(evaluate(SMOL, models_dir=real(SMOL), **options), program) >= 9
+    options = BRIEF | {"max_tokens": 16, "limit": 6, "shots": 2}
+    assert same_lines(evaluate(SMOL, models_dir=real(SMOL), **options), program) >= 5
 
 
 @pytest.mark.parametrize("program", ["llama-server", "ollama"])

@@ -13,6 +13,8 @@ from tests.support import commands
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
+_THREADS = "1"  # two would spin while other tests have the processors
+
 
 def _output(command, **options):
     done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
@@ -41,8 +43,7 @@ def llama_server(model):
     """Gives its address as a MODEL."""
     port = commands.free_port()
     command = ["llama-server", "--model", model, "--port", str(port), "--ctx-size", "4096"]
-    command += ["--threads", "1"]  # two would spin while other tests have the processors
-    with _serving(command, f"http://127.0.0.1:{port}/health"):
+    with _serving([*command, "--threads", _THREADS], f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 
 
@@ -53,12 +54,12 @@ def in_python(printed, sentences, example):
 
 
 def on_llama_server(printed, sentences, example):
-    """Only the port is changed, and the example is replaced as the comment says."""
+    """Only the port and the threads are changed, and the example is replaced as the comment says."""
     start, *request = (line for line in printed.split("\n") if line and not line.startswith("#"))
     address = f"127.0.0.1:{commands.free_port()}"
     request = "\n".join(request).replace("127.0.0.1:8080", address)
     before, _, after = request.rpartition(json.dumps(example, ensure_ascii=False)[1:-1])
-    command = [*shlex.split(start), "--port", address.partition(":")[2]]
+    command = [*shlex.split(start), "--port", address.partition(":")[2], "--threads", _THREADS]
     with _serving(command, f"http://{address}/health"):
         scripts = (before + json.dumps(sentence)[1:-1] + after for sentence in sentences)
         answers = (
@@ -68,7 +69,7 @@ def on_llama_server(printed, sentences, example):
 
 
 def in_ollama(printed, sentences, example):
-    Path("Modelfile").write_text(printed, "utf-8")
+    Path("Modelfile").write_text(f"{printed}\nPARAMETER num_thread {_THREADS}\n", "utf-8")
     address, home = f"127.0.0.1:{commands.free_port()}", Path("ollama-home").absolute()
     env = os.environ | {
         "HOME": str(home),

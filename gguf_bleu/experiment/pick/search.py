@@ -12,7 +12,6 @@ from gguf_bleu.scoring.bounds import Losses
 from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import CandidateEvidence, Evidence, Finding
 
-"""A candidate. The search needs only to tell them apart."""
 _START_SHARE = 0.6
 _FALL = 0.4  # of a candidate's share against its neighbour's, away from the start
 _LARGER_SHARE = 0.7  # of the rest: a smaller candidate is handed the start's risk too

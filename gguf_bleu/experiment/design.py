@@ -90,6 +90,11 @@ class Experiment:
         """The sentences that every pair has, whatever `--limit` is."""
         return min(pair.profile.count for pair in self.pairs)
 
+    @property
+    def calibration_count(self) -> int:
+        """The most sentences that calibrating a file would take from a pair."""
+        return max(calibration.chosen_from(pair.unlimited).count for pair in self.pairs)
+
     def differences(self, candidates: Sequence[Candidate]) -> list[str]:
         """What their jobs differ in, beyond the quantization of the weights and the KV cache."""
         recipes = self.pairs[0].recipes

@@ -54,7 +54,7 @@ class SearchState:
     """The label of the level that it tries first, if it has one model."""
     across_models: AcrossModels | None = None
     tunable: Collection[str] = ()
-    """The labels of the levels that `--tune` could have tuned, if it was not given."""
+    """The labels of the levels that `--tune` may be suggested for."""
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,12 @@ class Losses:
         """Roughly `at_most` with so many sentences, and so many standard errors of good or bad luck."""
         return self._combined(lambda piece: piece.foreseen(sentences / self.sentences, z, luck))
 
+    def rescaled(self, sentences: int, z: float) -> float:
+        """`at_most` with so many sentences and the same loss. It errs on the high side."""
+        # A bound's width falls with the number of sentences, or only with its square root.
+        ratio = self.sentences / sentences
+        return self.loss + (self.at_most(z) - self.loss) * max(ratio, math.sqrt(ratio))
+
     def one_worst_case(self, sentences: int) -> float:
         """What one worst-case output among so many would lose."""
         share = self.sentences / sentences

@@ -207,3 +207,17 @@ def test_with_a_budget_sentences_are_added_only_while_they_can_tell_the_two_apar
     sentences, findings = searched({"Q2": 6, "t2": 4}, seeks_smallest=False)
     assert findings["t2"].at_most < findings["Q2"].at_least and 200 < sentences["t2"] < 2000
     assert searched({"Q2": 6, "t2": 5.9}, seeks_smallest=False)[0] == {"Q2": 200, "t2": 200}
+
+
+@pytest.mark.parametrize(
+    "count, margin, is_suggested",
+    [(2000, 1, True), (206, 8, True), (206, 2.4, False)],
+    ids=["many sentences", "a wide margin", "an answer that was only just shown"],
+)
+def test_tuning_is_not_suggested_where_it_would_cost_the_answer(count, margin, is_suggested):
+    plain = Search(["Q4", "Q2"], margin, Schedule(count, count))
+    while step := plain.next_step():
+        loss = {"Q4": 0, "Q2": 2 * margin}[step.candidate]
+        plain.record(step.candidate, int(step.candidate[1]), [Evidence(even(loss, step.sentences))])
+    assert plain.findings["Q4"].outcome == "within"
+    assert tuned_levels.are_worth_suggesting(plain, held_out=50) == is_suggested

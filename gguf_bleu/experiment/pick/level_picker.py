@@ -84,7 +84,7 @@ class LevelPicker(Picker):
 
     def state(self, stopped_by: Stop | None) -> SearchState:
         start = self.labels[self._search.start] if self._search.start else ""
-        tunable = [] if self.settings.tune else [self.labels[stock] for stock in self._tuned]
+        tunable = [self.labels[stock] for stock in self._tuned] if self._may_suggest_tuning else []
         return SearchState(stopped_by, self.memory, self.settings.context, start, tunable=tunable)
 
     def notes(self) -> list[str]:
@@ -165,6 +165,12 @@ class LevelPicker(Picker):
             calibration.require_memory(self._baseline.name, baseline.outline.shape, True)
         except TooLargeError as error:  # a smaller baseline would not help
             raise InputError(str(error)) from None
+
+    @property
+    def _may_suggest_tuning(self) -> bool:
+        if self.settings.tune or not self._tuned:
+            return False
+        return tuned_levels.are_worth_suggesting(self._search, self.experiment.calibration_count)
 
     def _try_tuned_levels(self) -> None:
         stock = self._search

@@ -161,6 +161,16 @@ class Search[C: Hashable]:
         count = likely_end(finding, step.sentences, self.schedule, self.margin)
         return expected | {step.candidate: count}
 
+    def would_hold(self, schedule: Schedule, share: float) -> bool:
+        """What it has shown would probably be shown again by that schedule, with that share of its risk."""
+        count = schedule.limit
+        for shown in self._with_outcome("within"):
+            z = schedule.threshold(count, share * self._risks[shown])
+            bounds = (pair.losses.rescaled(count, z) for pair in self.evidence[shown].evidence)
+            if max(bounds) >= self.margin:
+                return False
+        return True
+
     def still_needed(self) -> list[C]:
         """The best so far, and those that may be given more sentences."""
         return [*self._with_outcome("within")[-1:], *self._with_outcome("undecided")]

@@ -4,10 +4,28 @@ import math
 from collections.abc import Hashable, Mapping
 
 from gguf_bleu.experiment.pick.search import Search, Step, could_be_shown
+from gguf_bleu.scoring.sequential import Schedule
 from gguf_bleu.scoring.verdict import RISK
 
 SHARE = 0.5
 """Of the risk, for each of the two searches."""
+
+
+def _could_show_any[C: Hashable](stock: Search[C], schedule: Schedule) -> bool:
+    return any(
+        could_be_shown(found.evidence, schedule, RISK * SHARE, stock.margin)
+        for found in stock.evidence.values()
+    )
+
+
+def are_worth_suggesting[C: Hashable](plain: Search[C], held_out: int) -> bool:
+    """Not if holding out so many sentences, and halving the risk, could cost the plain search's answer."""
+    if (total := plain.schedule.total - held_out) <= 0:
+        return False
+    rest = Schedule(total, min(total, plain.schedule.limit))
+    return not plain.seeks_smallest or (
+        _could_show_any(plain, rest) and plain.would_hold(rest, SHARE)
+    )
 
 
 def search_after[C: Hashable](stock: Search[C], tuned: Mapping[C, C]) -> Search[C]:
@@ -15,10 +33,7 @@ def search_after[C: Hashable](stock: Search[C], tuned: Mapping[C, C]) -> Search[
     tuned = {level: form for level, form in tuned.items() if form not in stock.candidates}
     if not stock.seeks_smallest:  # the largest that fits, unless the baseline does
         levels = [level for level in stock.candidates if level in tuned and stock.tried][:1]
-    elif any(
-        could_be_shown(found.evidence, stock.schedule, RISK * SHARE, stock.margin)
-        for found in stock.evidence.values()
-    ):
+    elif _could_show_any(stock, stock.schedule):
         levels = stock.below_best()
     else:
         levels = []

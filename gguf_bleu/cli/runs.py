@@ -32,9 +32,9 @@ def list_runs(as_json: bool) -> None:
     from dataclasses import asdict
 
     from gguf_bleu.cli import output
-    from gguf_bleu.results import of_store
+    from gguf_bleu.results import listing
 
-    entries = of_store.stored_runs()
+    entries = listing.stored_runs()
     if as_json:
         output.print_json({"runs": [asdict(entry) for entry in entries]})
     elif not entries:
@@ -60,10 +60,10 @@ def show(run: str, as_json: bool) -> None:
     """
     from gguf_bleu.cli import output, screen
     from gguf_bleu.report import wording
-    from gguf_bleu.results import of_store
+    from gguf_bleu.results import listing
     from gguf_bleu.text import printable
 
-    result, provenance, details = of_store.describe(run)
+    result, provenance, details = listing.describe(run)
     if as_json:
         output.print_json((result.to_dict() if result else {}) | details)
         return

@@ -17,6 +17,7 @@ from gguf_bleu.experiment.backends import Backend, Description, KlBaseline, Upda
 from gguf_bleu.experiment.executors import BackendSource
 from gguf_bleu.experiment.executors.servers import Servers
 from gguf_bleu.experiment.jobs import Job, with_files
+from gguf_bleu.results import listing
 from gguf_bleu.runs import journal, store
 from gguf_bleu.runs.journal import Journal
 from gguf_bleu.runs.run import Run
@@ -108,9 +109,11 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception_type: object, *exception: object) -> None:
         self._servers.close()
         self.executor.close()
+        if not exception_type:
+            listing.prepare({run.id for run in self._runs.values()})
 
     def source_of(self, job: Job) -> BackendSource:
         return self._servers if job.candidate.server else self.executor

@@ -6,7 +6,8 @@ import pytest
 
 from gguf_bleu import InputError, compare, evaluate, pick
 from gguf_bleu.events import Cell, Stage, Translating
-from gguf_bleu.runs import store
+from gguf_bleu.results import listing
+from gguf_bleu.runs import codec, store
 from tests.support import commands
 
 pytestmark = pytest.mark.slow
@@ -141,3 +142,10 @@ def test_cells_that_are_one_run_count_once(tiny):
     assert [(run.label, run.shots) for run in result.runs] == [
         ("tiny F32", 0)
     ] and not result.verdict.findings
+
+
+def test_the_first_listing_reads_no_run_that_was_made_here(tiny, monkeypatch):
+    made = evaluate(tiny, shots="0,2", **SMALL).runs
+    monkeypatch.delattr(codec, "read")
+    listed = {entry.id: entry.bleu for entry in listing.stored_runs()}
+    assert listed == {run.id: run.bleu.score for run in made}

@@ -101,6 +101,10 @@ def chunks(path: Path, start: int, length: int, stage: Stage, emit: Listener) ->
             yield file.read(min(_CHUNK, length - done))
 
 
+def is_hashed(path: Path) -> bool:
+    return recall("sha256", stamp([path])) is not None
+
+
 def sha256(path: Path, emit: Listener = ignore) -> str:
     def compute() -> str:
         hasher = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""Downloading the next model while the present one translates."""
+"""Downloading or hashing the next model while the present one translates."""
 
 import threading
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Self
 
 from gguf_bleu.errors import Error
 from gguf_bleu.events import Event
-from gguf_bleu.weights import supply
+from gguf_bleu.weights import receipts, supply
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 
 
@@ -34,7 +34,7 @@ class Prefetch:
 
     def start(self, candidate: Candidate, options: WeightOptions) -> None:
         """Not under `--discard`, which promises room for one level only."""
-        if candidate == self._candidate or options.discarded_by or supply.is_known(candidate):
+        if candidate == self._candidate or options.discarded_by:
             return
         self.stop()
         self._candidate, self._stop = candidate, threading.Event()
@@ -55,5 +55,8 @@ def _fetch(candidate: Candidate, options: WeightOptions, stop: threading.Event) 
             raise _StoppedError
 
     with suppress(_StoppedError, Error, OSError):
-        supply.announce([candidate], options, listen)
-        supply.fetch(candidate, options, listen)
+        if not supply.is_known(candidate):
+            supply.announce([candidate], options, listen)
+            supply.fetch(candidate, options, listen)
+        for file in candidate.files:
+            receipts.sha256(file.path, listen)

@@ -60,6 +60,11 @@ def sha256(file: Path, emit: Listener) -> str:
     return str(receipt.sha256) if (receipt := of_removed(file)) else storage.sha256(file, emit)
 
 
+def are_hashed(files: Iterable[Path]) -> bool:
+    """`sha256` would not have to read any of them."""
+    return all(storage.is_hashed(file) if file.exists() else of_removed(file) for file in files)
+
+
 def require_replaceable(file: Path) -> None:
     if os.path.lexists(file) and not of_present(file):
         raise InputError(

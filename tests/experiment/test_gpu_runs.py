@@ -5,10 +5,10 @@ import re
 import gguf
 import pytest
 
-from gguf_bleu import RunError, compare, evaluate
+from gguf_bleu import RunError, compare, evaluate, storage
 from gguf_bleu.engine import driver_check
 from gguf_bleu.engine.client import Worker
-from gguf_bleu.events import Log, Note, Stage
+from gguf_bleu.events import Cell, Log, Note, Stage
 from gguf_bleu.experiment import inventory
 from gguf_bleu.experiment.machine import this_machine
 from gguf_bleu.runs import codec, store
@@ -178,3 +178,19 @@ def test_a_card_older_than_turing_pays_for_the_whole_cache(
     shape = catalogue.SEVEN.shape(catalogue.SEVEN.size("Q4_K_M"))
     sized = inventory.usual_plan(shape, this_machine())
     assert sized.plan.layers == {"CUDA0": 33} and sized.footprint.per_sequence == per_sequence
+
+
+@pytest.mark.parametrize("has_gpu", [True, False])
+def test_a_file_is_hashed_in_its_turn_or_while_a_gpu_translates(gpus, has_gpu, tmp_path):
+    def listen(event):
+        if isinstance(event, Cell):
+            if has_gpu and seen:
+                commands.wait_for(lambda: storage.is_hashed(files[1]))
+            seen.append(list(map(storage.is_hashed, files)))
+
+    if has_gpu:
+        gpus(CUDA0=10**9)
+    files, seen = [random_models.build(tmp_path / f"{n}.gguf", seed=n) for n in range(2)], []
+    evaluate(files, dry_run=True, **OPTIONS)
+    evaluate(files, on_event=listen, **OPTIONS)
+    assert seen == [[False, False], [True, has_gpu]]

@@ -73,7 +73,7 @@ class Executor(BackendSource, Protocol):
         return
 
     def prefetch(self, upcoming: Sequence[Job]) -> None:
-        """Begin the next download in the background."""
+        """Begin to download or to hash the next file, in the background."""
         return
 
     def unload(self) -> None:

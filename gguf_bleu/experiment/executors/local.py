@@ -23,7 +23,7 @@ from gguf_bleu.results.result import Preview
 from gguf_bleu.runs import store
 from gguf_bleu.settings import ExperimentSettings
 from gguf_bleu.text import roughly
-from gguf_bleu.weights import supply
+from gguf_bleu.weights import receipts, supply
 from gguf_bleu.weights.candidates import Candidate
 from gguf_bleu.weights.hub import ModelChangedError
 from gguf_bleu.weights.prefetch import Prefetch
@@ -85,7 +85,10 @@ class LocalExecutor(Executor):
 
     def check(self, job: Job) -> None:
         """A GPU that is too full for its check now gets it when a plan comes to use it."""
-        estimate = None if self.known(job) else rough_plan(job, None, self.machine)
+        if prepared := self._if_known(job):
+            _ = prepared.layout  # it refuses a prompt that does not suit the file
+            return
+        estimate = rough_plan(job, None, self.machine)
         for name in estimate.plan.layers if estimate else ():
             with Worker(self.emit, self._settings.verbose) as worker, suppress(AllocationError):
                 driver_check.require(worker, self.machine.device(name), emit=self.emit)
@@ -107,7 +110,7 @@ class LocalExecutor(Executor):
                 self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
 
     def prefetch(self, upcoming: Sequence[Job]) -> None:
-        if job := next((job for job in upcoming if not supply.is_known(job.candidate)), None):
+        if job := next(filter(self._is_worth_prefetching, upcoming), None):
             self._prefetch.start(job.candidate, job.weights)
 
     def unload(self) -> None:
@@ -136,8 +139,18 @@ class LocalExecutor(Executor):
         return self._prepared[job]
 
     def _is_stored(self, job: Job) -> bool:
-        description = self.known(job)
-        return description is not None and store.path(description.run_id).exists()
+        """As far as is known. A file is hashed only when its turn comes, just before it is loaded."""
+        prepared = self._if_known(job)
+        if not (prepared and receipts.are_hashed(prepared.model.files)):
+            return False
+        return store.path(prepared.description.run_id).exists()
+
+    def _is_worth_prefetching(self, job: Job) -> bool:
+        """Without a GPU, hashing would take a core from the model that is translating."""
+        if not supply.is_known(job.candidate):
+            return True
+        is_hashed = receipts.are_hashed(file.path for file in job.candidate.files)
+        return not is_hashed and self._settings.gpu_layers != 0 and bool(self.machine.devices)
 
     def _obtain(self, job: Job) -> PreparedJob:
         self._prefetch.stop()

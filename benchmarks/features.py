@@ -4,6 +4,7 @@ A tiny model translates, so that what is timed is everything but the model.
 """
 
 import gzip
+import json
 import os
 import shutil
 import tempfile
@@ -21,7 +22,8 @@ from benchmarks.targets import read_lines, show
 from benchmarks.workloads import BUILD, DATA, NTREX
 from gguf_bleu import report
 from gguf_bleu.settings.declaration import flag
-from tests.support import random_models
+from tests.support import ladders, random_models
+from tests.support.openai_server import Server
 
 SIZES = 1_000, 10_000
 TEXTS = {
@@ -33,6 +35,9 @@ TEXTS = {
 }
 FILES = {"source": "set.en", "reference": "set.de"}
 BRIEF = FILES | {"max_tokens": 4, "shots": 0}
+SEARCH = {"data": "boats.tsv", "shots": 0, "margin": 2}
+UNTRANSLATED = {"source": "boats.en", "pair": "en-de", "shots": 0}
+CALIBRATED = BRIEF | {"limit": 200}
 SYSTEMS, MODEL = ["old.de", "new.de"], ["tiny.gguf"]
 # Each has its command, its arguments and its options.
 FEATURES = {
@@ -58,6 +63,13 @@ FEATURES = {
         BRIEF | {"quants": "F16,Q8_0", "likelihood": True},
     ),
     "`pick --dry-run`": ("pick", MODEL, BRIEF | {"dry_run": True}),
+    "JSON catalogs": ("score", SYSTEMS, {"source": "en.json", "reference": "de.json", "shots": 0}),
+    "`pick` of one model": ("pick", ["a"], SEARCH),
+    "`pick` of two models": ("pick", ["a", "b"], SEARCH),
+    "Two levels, no references": ("eval", ["a"], UNTRANSLATED | {"quants": "F16,Q8_0"}),
+    "A server as the model": ("eval", ["SERVER"], BRIEF | {"pair": "en-de"}),
+    "`--imatrix auto`": ("eval", ["wide.gguf:Q4_K_M"], CALIBRATED | {"imatrix": "auto"}),
+    "A tuned level": ("eval", ["wide.gguf:tuned-Q4_K_M"], CALIBRATED),
 }
 FUNCTIONS = {"score": gguf_bleu.score, "eval": gguf_bleu.evaluate, "pick": gguf_bleu.pick}
 
@@ -87,7 +99,22 @@ def write_inputs(count):
     rows = (f"{source}\t{target}\td{n // 16}\n" for n, (source, target) in enumerate(pairs))
     Path("set.tsv.gz").write_bytes(gzip.compress(f"en\tde\tdocument\n{''.join(rows)}".encode()))
     write_memories(pairs)
+    for code in ("en", "de"):
+        catalog = {f"key{n}": line for n, line in enumerate(texts[f"set.{code}"])}
+        Path(f"{code}.json").write_text(json.dumps(catalog), "utf-8")
     random_models.build(Path(MODEL[0]))
+    random_models.build(Path("wide.gguf"), random_models.Size(1, 256, 4, 4, 256))
+
+
+def write_search_inputs(count):
+    """A search needs models that translate, so these have a scripted answer."""
+    sources = [f"Boat {n} leaves." for n in range(count)]
+    Path("boats.en").write_text("\n".join(sources), "utf-8")
+    rows = (f"{source}\t{ladders.GOOD}\n" for source in sources)
+    Path("boats.tsv").write_text(f"en\tde\n{''.join(rows)}", "utf-8")
+    levels = dict.fromkeys(("F16", "Q8_0", "Q4_K_M"), ladders.GOOD) | {"Q2_K": " Nein."}
+    ladders.ladder(Path("a"), levels, name="a")
+    ladders.ladder(Path("b"), dict.fromkeys(levels, " Das Boot legt nie ab."), name="b")
 
 
 def by_command(name, arguments, options):
@@ -101,21 +128,24 @@ def by_command(name, arguments, options):
 def by_function(name, arguments, options):
     began, options = time.perf_counter(), dict(options)
     page = options.pop("report", None)
-    result = FUNCTIONS[name](arguments[0] if name == "pick" else arguments, **options)
+    result = FUNCTIONS[name](arguments, **options)
     if page:
         report.write(result, page)
     return time.perf_counter() - began
 
 
 def main():
-    found = {feature: [] for feature in FEATURES}
+    found, server = {feature: [] for feature in FEATURES}, Server(ladders.GOOD)
     for count in SIZES:
         with tempfile.TemporaryDirectory(dir=BUILD) as folder, chdir(folder):
             write_inputs(count)
-            for feature, asked in FEATURES.items():
+            write_search_inputs(count)
+            for feature, (name, given, options) in FEATURES.items():
+                arguments = [server.url if word == "SERVER" else word for word in given]
                 for way in (by_command, by_function):
                     shutil.rmtree("home", ignore_errors=True)
                     with patch.dict(os.environ, GGUF_BLEU_HOME="home", GGUF_BLEU_MODELS="home"):
-                        found[feature].append(way(*asked))
+                        found[feature].append(way(name, arguments, options))
+    server.stop()
     for feature, times in found.items():
         show(feature, "{:.1f}, {:.1f} | {:.1f}, {:.1f}".format(*times))

@@ -12,6 +12,7 @@ from benchmarks import (
     llama_server,
     nodes,
     peers,
+    several_models,
     sizes,
     stops,
     targets,
@@ -19,7 +20,7 @@ from benchmarks import (
     workloads,
 )
 from benchmarks.llama_server import DRAFTING, PLAIN, SPLIT, UNIFIED, UNPACKED
-from benchmarks.workloads import LARGE_SMOL, NTREX, SMOL, T5, WMT24
+from benchmarks.workloads import LARGE_SMOL, NTREX, SMOL, SMOL3, T5, WMT24
 
 FEW = [(8, SPLIT), (16, SPLIT), (16, DRAFTING)]
 WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED), (32, DRAFTING)]
@@ -27,6 +28,7 @@ MANY = [*FEW, (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 K_QUANT = [(16, UNPACKED), (32, UNPACKED), (16, f"{UNIFIED} --no-repack"), (16, SPLIT)]
 ON_GPU = [(64, SPLIT), (128, SPLIT), (64, UNIFIED)]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
+AS_PICK = {"data": NTREX, "prompt": "chat", "shots": 2, "max_tokens": None}
 # Left to themselves, random weights loop, which draft tokens make quick.
 AS_7B = {"outputs": "llama2-7b.de"}
 # Each has its task, the server settings to try, and its other sides.
@@ -40,6 +42,7 @@ WORKLOADS = {
     "smol-q4-chat": ({"name": f"{SMOL}:Q4_0", "shots": 0, "prompt": "chat"}, WIDE, set()),
     "smol-q4-10-shot": ({"name": f"{SMOL}:Q4_0", "shots": 10}, FEW, set()),
     "smol-1.7b-q4": ({"name": f"{LARGE_SMOL}:Q4_K_M", "data": NTREX}, K_QUANT, set()),
+    "smol3-q4-chat": ({"name": f"{SMOL3}:Q4_K_M", "limit": 64, **AS_PICK}, K_QUANT, set()),
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
     "7b-32-layers": ({"name": 32, "limit": 128, **AS_7B}, [], {"ceiling"}),
 }  # fmt: skip
@@ -51,6 +54,7 @@ GPU_WORKLOADS = {
 
 FIGURES = {
     "verdict": verdict.main,
+    "models": several_models.main,
     "targets": targets.main,
     "sizes": sizes.main,
     "stops": stops.main,

@@ -52,16 +52,16 @@ def fixed_count(result):
     return min(math.ceil(count), len(result.test_set.sources))
 
 
-def sample_task(result, model, level):
+def sample_task(result, model, level, count=SAMPLE):
     """The search's first sentences, with its prompt and examples."""
     baseline, data = result.runs[0], {}
     sides = {"source": result.test_set.sources, "reference": result.test_set.references[0]}
     for (side, lines), code in zip(sides.items(), ("en", "de"), strict=True):
         examples = read_lines(NTREX[side])[: baseline.shots]
         data[side] = BUILD / f"first-look.{code}"
-        data[side].write_text("\n".join(examples + lines[:SAMPLE]), "utf-8")
+        data[side].write_text("\n".join(examples + lines[:count]), "utf-8")
     options = {"shots": baseline.shots, "prompt": baseline.prompt, "max_tokens": None}
-    return workloads.task(f"{model}:{level}", data, SAMPLE, **options)
+    return workloads.task(f"{model}:{level}", data, count, **options)
 
 
 def server_paces(result, model, levels):
@@ -80,9 +80,9 @@ def server_paces(result, model, levels):
     return paces
 
 
-def search(model):
+def search(model, **options):
     watch = Stopwatch()
-    result = gguf_bleu.pick(model, **NTREX, time="10h", on_event=watch.listen)
+    result = gguf_bleu.pick(model, **NTREX, time="10h", on_event=watch.listen, **options)
     watch.listen(None)
     show("`pick`", f"{watch.seconds.total():.0f} s. {' '.join(result.verdict.lines)}")
     show("Its seconds", ", ".join(f"{name} {n:.0f}" for name, n in watch.seconds.most_common()))
@@ -121,10 +121,15 @@ def compare(model):
     show("The same, if its design stopped where `pick` did", f"{hindsight / seconds.total():.1f}x")
 
 
-def main(model=LARGE_SMOL):
+def empty_store():
+    """A context in which nothing has been downloaded, made or run."""
     folder = BUILD / "verdict"
     shutil.rmtree(folder, ignore_errors=True)
-    with patch.dict(
+    return patch.dict(
         os.environ, GGUF_BLEU_HOME=str(folder), GGUF_BLEU_MODELS=str(folder / "models")
-    ):
+    )
+
+
+def main(model=LARGE_SMOL):
+    with empty_store():
         compare(model)

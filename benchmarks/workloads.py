@@ -23,7 +23,9 @@ ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("PERF_BUILD", ROOT / "build/perf"))
 DATA = Path(os.environ.get("PERF_DATA", ROOT.parent / "shared/data"))
 SMOL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
+MEDIUM_SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMOL3 = "HuggingFaceTB/SmolLM3-3B"
 NTREX = {
     "source": DATA / "ntrex/newstest2019-src.eng.txt",
     "reference": DATA / "ntrex/newstest2019-ref.deu.txt",

@@ -1,5 +1,6 @@
 """The child process: it runs tasks for a `Worker`, and ends the moment its parent is gone."""
 
+import gc
 import os
 import pickle
 import queue
@@ -37,6 +38,7 @@ def _listen(requests: BinaryIO) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(50_000)  # collecting garbage among the imports would slow every start
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # On Windows, loading numpy's libraries hangs while a thread waits on standard input.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

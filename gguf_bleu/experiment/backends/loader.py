@@ -10,7 +10,7 @@ from gguf_bleu.engine.machine import Machine, Share
 from gguf_bleu.engine.placement import Simulate, SizedPlan
 from gguf_bleu.engine.work import Lengths, Plan, Setup
 from gguf_bleu.errors import AllocationError, TooLargeError
-from gguf_bleu.events import Stage
+from gguf_bleu.events import Listener, Stage
 from gguf_bleu.experiment import kernels
 from gguf_bleu.experiment.backends.prepared import PreparedJob
 from gguf_bleu.experiment.machine import require_plan, simulator
@@ -48,7 +48,11 @@ class Loader:
         if self.setup and self.setup.model != prepared.model.files[0]:
             self.unload()
         self._before_use(prepared)
-        self._worker = self._worker or Worker(prepared.emit, prepared.verbose)
+        return self.started(prepared.emit, prepared.verbose)
+
+    def started(self, emit: Listener, verbose: bool) -> Worker:
+        """Its worker, whether or not that holds a model."""
+        self._worker = self._worker or Worker(emit, verbose)
         return self._worker
 
     def machine(self, prepared: PreparedJob) -> Machine:

@@ -18,7 +18,6 @@ from gguf_bleu.experiment.backends.loader import Loader
 from gguf_bleu.experiment.backends.prepared import PreparedJob, first_prompt, rough_plan
 from gguf_bleu.experiment.executors import Executor, Task
 from gguf_bleu.experiment.jobs import Job
-from gguf_bleu.experiment.machine import this_machine
 from gguf_bleu.results.result import Preview
 from gguf_bleu.runs import store
 from gguf_bleu.settings import ExperimentSettings
@@ -44,7 +43,7 @@ class LocalExecutor(Executor):
 
     @cached_property
     def machine(self) -> Machine:
-        return this_machine(self._share)
+        return self._loader.started(self.emit, self._settings.verbose).machine(self._share)
 
     def emit(self, event: Event) -> None:
         self._settings.on_event(event)
@@ -67,7 +66,7 @@ class LocalExecutor(Executor):
     def preview(self, job: Job, label: str) -> Preview:
         self._warn_of_idle_gpu()
         if (prepared := self._if_known(job)) and prepared.has_file:
-            with Loader() as loader:
+            with self._loader as loader:
                 plan = LlamaCppBackend(prepared, loader).preview().describe()
         else:
             estimate = rough_plan(job, None, self.machine)

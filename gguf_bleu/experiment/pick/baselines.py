@@ -58,13 +58,6 @@ def available(
 ) -> Levels:
     name, level = names.split_level(model, options.models)
     quants = [*selection.named_levels(settings), *filter(None, [level])]
-    is_one_file = name.lower().endswith(".gguf")
-    if (
-        not is_one_file
-        and set(quants).isdisjoint(levels.UNQUANTIZED)
-        and executor.runs_bf16_faster()
-    ):
-        options = replace(options, prefers_bf16=True)
     place = names.locate(name, selection.for_levels(quants, options), level)
     named = selection.find_candidates(name, quants, options) if quants else []
     if not named:
@@ -84,6 +77,10 @@ def available(
             f"{candidates[0].label} is the only level available, so there is nothing to pick from.\n"
             "Give its repo, its checkpoint or its F16 file. To score it alone, use gguf-bleu eval."
         )
+    is_converted = any(candidate.checkpoint for candidate in candidates)
+    is_choice_open = not options.prefers_bf16 and set(quants).isdisjoint(levels.UNQUANTIZED)
+    if is_converted and is_choice_open and executor.runs_bf16_faster():
+        return available(model, settings, replace(options, prefers_bf16=True), executor)
     candidates = [replace(candidate, given=model) for candidate in ladder.by_precision(candidates)]
     with suppress(*() if settings.tune else (Error,)):
         return Levels(candidates, named, _tuned(candidates, place, model))

@@ -22,11 +22,13 @@ try() {
   grep -q "How to read this" report.html
 }
 
+# pip takes most of the time, so its second install keeps the dependencies of its first.
+"$bin/python" -m venv venv
 for package in "$work"/dist/*.whl "git+file://$root"; do
-  rm -rf venv tools
-  "$bin/python" -m venv venv
+  rm -rf tools
   venv/bin/pip install --quiet --no-compile --find-links wheels --only-binary llama-cpp-python "$package"
   try venv/bin/gguf-bleu
+  venv/bin/pip uninstall --quiet --yes gguf-bleu
   UV_TOOL_DIR=$work/tools UV_TOOL_BIN_DIR=$work/tools/bin \
     "$bin/uv" tool install --quiet --python "$bin/python" --find-links wheels \
     --no-build-package llama-cpp-python "$package"

@@ -39,8 +39,23 @@ def pytest_itemcollected(item):
         item.add_marker("slow")
 
 
+def link_cache(tmp_path, kind, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "home/cache").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "home/cache" / kind).symlink_to(folder, target_is_directory=True)
+
+
+@pytest.fixture(scope="session")
+def real_caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, request):
+    if "real" in request.fixturenames:
+        # Hashing the models and timing the processor would take seconds in every such test.
+        for kind in ("sha256", "kernels"):
+            link_cache(tmp_path, kind, request.getfixturevalue("real_caches") / kind)
     monkeypatch.setenv("GGUF_BLEU_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GGUF_BLEU_MODELS", str(tmp_path / "store"))
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
@@ -107,8 +122,7 @@ def tools_folder():
 
 @pytest.fixture
 def tools(tools_folder, tmp_path):
-    (tmp_path / "home/cache").mkdir(parents=True, exist_ok=True)
-    (tmp_path / "home/cache/tools").symlink_to(tools_folder, target_is_directory=True)
+    link_cache(tmp_path, "tools", tools_folder)
 
 
 @pytest.fixture(scope="session")

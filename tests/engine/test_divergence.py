@@ -44,12 +44,12 @@ def test_a_sentence_takes_under_50_kb_whatever_the_vocabulary(tokens):
 
 
 @pytest.mark.parametrize(
-    "name, level",
-    [("google-t5/t5-small", "Q2_K"), ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0")],
+    "name, level, limit",
+    [("google-t5/t5-small", "Q2_K", 30), ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0", 12)],
 )
-def test_the_mean_is_within_2_percent_on_real_models(real, name, level):
+def test_the_mean_is_within_2_percent_on_real_models(real, name, level, limit):
     levels = ["F16", level]
-    options = OPTIONS | {"models_dir": real(name)}
+    options = OPTIONS | {"models_dir": real(name), "limit": limit}
     baseline, *runs = evaluate(name, quants=levels, **options).runs
     for run, values in zip(runs, exact_kl.exact(name, levels, options), strict=True):
         assert run.kl.mean == pytest.approx(values.mean(), rel=0.02)

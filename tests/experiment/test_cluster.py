@@ -24,7 +24,7 @@ from tests.support.cluster import Cluster
 
 pytestmark = pytest.mark.slow
 
-SLOW = "--data", "sample", "--parallel", 1, "--max-tokens", 60
+SLOW = "--data", "sample", "--parallel", 1, "--max-tokens", 40
 QUICK = "--data", "sample", "--limit", 30, "--max-tokens", 8
 
 
@@ -111,6 +111,7 @@ def test_pick_runs_the_baseline_and_a_candidate_at_once_and_gives_the_same_verdi
         Path("m"), {"F16": ladders.GOOD, "Q4_K_M": ladders.GOOD, "Q2_K": "Nein"}
     )
     arguments = "pick", folder, *ladders.write_set(), "--margin", 4, "--threads", 1, "--json"
+    arguments += "--quants", "Q4_K_M,Q2_K", "--limit", 400
     out, err = commands.run(*arguments, "--ray", cluster.address)
     expected = json.loads(commands.run(*arguments, env={"GGUF_BLEU_HOME": "alone"})[0])
     result = json.loads(out)

@@ -26,6 +26,7 @@ FEW = [(8, SPLIT), (16, SPLIT), (16, DRAFTING)]
 WIDE = [(16, SPLIT), (32, SPLIT), (32, UNIFIED), (32, DRAFTING)]
 MANY = [*FEW, (32, SPLIT), (16, UNIFIED), (16, PLAIN)]
 K_QUANT = [(16, UNPACKED), (32, UNPACKED), (16, f"{UNIFIED} --no-repack"), (16, SPLIT)]
+EITHER_PACKING = [(16, SPLIT), (16, UNPACKED), (48, SPLIT)]
 ON_GPU = [(64, SPLIT), (128, SPLIT), (64, UNIFIED)]
 PARAGRAPHS = {"data": WMT24, "limit": 48, "max_tokens": None}
 AS_PICK = {"data": NTREX, "prompt": "chat", "shots": 2, "max_tokens": None}
@@ -42,7 +43,7 @@ WORKLOADS = {
     "smol-q4-chat": ({"name": f"{SMOL}:Q4_0", "shots": 0, "prompt": "chat"}, WIDE, set()),
     "smol-q4-10-shot": ({"name": f"{SMOL}:Q4_0", "shots": 10}, FEW, set()),
     "smol-1.7b-q4": ({"name": f"{LARGE_SMOL}:Q4_K_M", "data": NTREX}, K_QUANT, set()),
-    "smol3-q4-chat": ({"name": f"{SMOL3}:Q4_K_M", "limit": 64, **AS_PICK}, K_QUANT, set()),
+    "smol3-q4-chat": ({"name": f"{SMOL3}:Q4_K_M", "limit": 48, **AS_PICK}, EITHER_PACKING, set()),
     "t5-q4": ({"name": f"{T5}:Q4_K_M"}, [], {"one at a time"}),
     "7b-32-layers": ({"name": 32, "limit": 128, **AS_7B}, [], {"ceiling"}),
 }  # fmt: skip

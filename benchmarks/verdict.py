@@ -4,16 +4,15 @@ import math
 import os
 import shutil
 import time
-from collections import Counter
 from statistics import NormalDist
 from unittest.mock import patch
 
 import gguf_bleu
 from benchmarks import llama_server, workloads
 from benchmarks.llama_server import DRAFTING, SPLIT, UNPACKED
+from benchmarks.stopwatch import Stopwatch
 from benchmarks.targets import read_lines, show
 from benchmarks.workloads import BUILD, LARGE_SMOL, NTREX
-from gguf_bleu import events
 from gguf_bleu.api import pull
 
 LEVELS = ["F16", "Q8_0", "Q4_K_M", "Q3_K_M", "Q2_K"]
@@ -22,24 +21,6 @@ SAMPLE = 200
 SLOTS = (16, 32)
 POWER = 0.9
 OBTAINING = ("download", "verify", "convert", "quantize")
-
-
-class Stopwatch:
-    """Seconds by what the last event said was going on."""
-
-    def __init__(self):
-        self.seconds, self._doing, self._since = Counter(), "other", time.perf_counter()
-
-    def listen(self, event):
-        now = time.perf_counter()
-        self.seconds[self._doing] += now - self._since
-        self._since = now
-        if isinstance(event, events.Stage):
-            self._doing = event.name
-        elif isinstance(event, events.Translating):
-            self._doing = "translate"
-        elif isinstance(event, events.Bounds):
-            self._doing = "other"
 
 
 def fixed_count(result):
@@ -90,6 +71,12 @@ def search(model, **options):
         show(
             run.label, f"{run.n:,} sentences, {run.tokens:,} tokens, {run.tokens_per_second:.0f}/s"
         )
+    for step in watch.steps:
+        show(
+            f"A step of {step.label}", f"{step.seconds:.0f} s, forecast {step.forecast or 0:.0f} s"
+        )
+    for forecast, followed in watch.times_left():
+        show("Time left in all", f"{followed:.0f} s, forecast {forecast:.0f} s")
     return result, watch.seconds
 
 

@@ -12,7 +12,7 @@ from gguf_bleu.weights.model import inspect
 
 MODELS = [SMOL, MEDIUM_SMOL, LARGE_SMOL]
 MEMORY, CONTEXT = 2 * 10**9, 4096
-SAMPLE, SLOTS = 48, 16
+SLOTS = 16
 
 
 def fitting_levels(model):
@@ -27,11 +27,11 @@ def fitting_levels(model):
 
 def server_pace(result, model, level):
     """Seconds a sentence."""
-    task = verdict.sample_task(result, model, level, SAMPLE)
+    task = verdict.sample_task(result, model, level)
     setting = SLOTS, UNPACKED if "_K" in level else SPLIT
     seconds, tokens = llama_server.translate(llama_server.build(BUILD), task, setting)
-    show(f"{model} {level}, {SAMPLE} sentences", f"{seconds:.0f} s, {tokens:,} tokens")
-    return seconds / SAMPLE
+    show(f"{model} {level}, {verdict.SAMPLE} sentences", f"{seconds:.0f} s, {tokens:,} tokens")
+    return seconds / verdict.SAMPLE
 
 
 def compare():

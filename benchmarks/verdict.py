@@ -33,16 +33,16 @@ def fixed_count(result):
     return min(math.ceil(count), len(result.test_set.sources))
 
 
-def sample_task(result, model, level, count=SAMPLE):
+def sample_task(result, model, level):
     """The search's first sentences, with its prompt and examples."""
     baseline, data = result.runs[0], {}
     sides = {"source": result.test_set.sources, "reference": result.test_set.references[0]}
     for (side, lines), code in zip(sides.items(), ("en", "de"), strict=True):
         examples = read_lines(NTREX[side])[: baseline.shots]
         data[side] = BUILD / f"first-look.{code}"
-        data[side].write_text("\n".join(examples + lines[:count]), "utf-8")
+        data[side].write_text("\n".join(examples + lines[:SAMPLE]), "utf-8")
     options = {"shots": baseline.shots, "prompt": baseline.prompt, "max_tokens": None}
-    return workloads.task(f"{model}:{level}", data, count, **options)
+    return workloads.task(f"{model}:{level}", data, SAMPLE, **options)
 
 
 def server_paces(result, model, levels):

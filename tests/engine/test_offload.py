@@ -10,6 +10,7 @@ import pytest
 from gguf_bleu import evaluate
 from gguf_bleu.engine import builds, tasks
 from gguf_bleu.engine.client import Worker
+from gguf_bleu.engine.sampling import Sampling
 from gguf_bleu.engine.work import Setup
 from gguf_bleu.experiment.machine import this_machine
 from gguf_bleu.runs import codec, store
@@ -92,6 +93,17 @@ def test_a_quantized_cache_agrees_with_the_cpus(devices, model):
     )
     for ours, theirs in zip(offloaded, cpu, strict=True):
         assert ours.kl.mean == pytest.approx(theirs.kl.mean, rel=0.5)
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_draft_tokens_change_no_output(devices, layers, tmp_path):
+    model = random_models.build(tmp_path / "m.gguf", edit=random_models.mostly_one_token)
+    plan = engine.plan(4, wave=8, layers={devices[0].name: layers})
+    (plain, plain_passes), (drafted, passes) = (
+        engine.generate(model, plan, engine.looping_block(), Sampling(0.5, 3, 1, 1), drafts)
+        for drafts in (False, True)
+    )
+    assert drafted == plain and passes != plain_passes
 
 
 def test_a_real_model_translates_as_on_the_cpu(devices, real):

@@ -1,13 +1,11 @@
 """Draft tokens alter the speed, and nothing else."""
 
 from dataclasses import replace
-from itertools import chain
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gguf_bleu.engine import tasks
 from gguf_bleu.engine.client import Worker
 from gguf_bleu.engine.repetition import Repetition
 from gguf_bleu.engine.sampling import Sampling
@@ -23,38 +21,17 @@ def test_a_loop_is_continued_and_new_text_is_not(period, most):
     assert Repetition([*loop[:70], 1000]).draft_tokens(most) == []
 
 
-def generate(model, plan, block, sampling, drafts):
-    with Worker() as worker:
-        worker.call(tasks.load, Setup(model, plan))
-        if not drafts:
-            worker.call(engine.forbid_drafts)
-        steps = list(worker.stream(tasks.generate, [block], (), sampling, engine.NEVER))
-    done = sorted(chain(*(step.finished for step in steps)), key=lambda output: output.index)
-    assert steps[-1].usage.tokens == sum(output.tokens for output in done)
-    return done, steps[-1].usage.passes
-
-
-def mostly_one_token(name, values):
-    """So that outputs loop for a while, and the sampler then breaks the loop."""
-    if name == "token_embd.weight":
-        values[:, 0] = 50
-    if name == "output.weight":
-        values[:] = 0
-        values[[300, 301, 302], 0] = 1, 0.8, 0.7
-
-
 @pytest.mark.parametrize("temperature, penalty", [(0, 1), (0.5, 1), (0.45, 1.18)])
 def test_draft_tokens_save_passes_and_give_the_same_tokens(temperature, penalty, tmp_path):
-    model = random_models.build(tmp_path / "m.gguf", edit=mostly_one_token)
-    requests = [Request([5, 6 + n], limit=60 + n, expected=20, stream=str(n)) for n in range(12)]
-    block, sampling = engine.block([1, 2], requests), Sampling(temperature, 3, 1, penalty)
+    model = random_models.build(tmp_path / "m.gguf", edit=random_models.mostly_one_token)
+    block, sampling = engine.looping_block(), Sampling(temperature, 3, 1, penalty)
     usual = engine.plan(4, wave=8)
     for plan in (usual, replace(usual, cells=256, batch=16)):
-        plain, plain_passes = generate(model, plan, block, sampling, drafts=False)
-        drafted, passes = generate(model, plan, block, sampling, drafts=True)
+        plain, plain_passes = engine.generate(model, plan, block, sampling, drafts=False)
+        drafted, passes = engine.generate(model, plan, block, sampling, drafts=True)
         assert drafted == plain and passes != plain_passes
         assert passes < plain_passes or temperature
-    assert [output.tokens for output in plain] == [request.limit for request in requests]
+    assert [output.tokens for output in plain] == [r.limit for r in block.requests.values()]
     assert any(len(set(output.text)) > 1 for output in plain) == bool(temperature)
 
 

@@ -148,6 +148,24 @@ def forbid_drafts(send):
     always_draft(send, [])
 
 
+def generate(model, plan, block, sampling, drafts):
+    """The completions, and the number of passes."""
+    with Worker() as worker:
+        worker.call(tasks.load, Setup(model, plan))
+        if not drafts:
+            worker.call(forbid_drafts)
+        steps = list(worker.stream(tasks.generate, [block], (), sampling, NEVER))
+    done = sorted(chain(*(step.finished for step in steps)), key=lambda output: output.index)
+    assert steps[-1].usage.tokens == sum(output.tokens for output in done)
+    return done, steps[-1].usage.passes
+
+
+def looping_block():
+    """Its limits leave room for long loops."""
+    requests = [Request([5, 6 + n], limit=60 + n, expected=20, stream=str(n)) for n in range(12)]
+    return block([1, 2], requests)
+
+
 def random_block(count=24, limit=30):
     rng = np.random.default_rng(0)
     tokens = (rng.integers(3, 400, rng.integers(1, 40)).tolist() for _ in range(count))

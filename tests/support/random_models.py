@@ -228,6 +228,15 @@ def build(
     return path
 
 
+def mostly_one_token(name, values):
+    """An `edit` by which outputs loop for a while, until the sampler breaks the loop."""
+    if name == "token_embd.weight":
+        values[:, 0] = 50
+    if name == "output.weight":
+        values[:] = 0
+        values[[300, 301, 302], 0] = 1, 0.8, 0.7
+
+
 def build_scripted(path, pieces, **options):
     """A model that answers any prompt with these different pieces, and then stops."""
     first = len(vocabulary()[0])

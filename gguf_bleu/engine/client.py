@@ -18,6 +18,12 @@ from gguf_bleu.errors import AllocationError, IllegalInstructionError, RunError
 from gguf_bleu.events import Event, Listener, ignore
 
 _WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
+_DEFAULT_SETTINGS = {
+    # Otherwise OpenMP's threads spin for so long that one busy core stalls them all.
+    "GOMP_SPINCOUNT": "1000",
+    # On Linux, a KV cache of gigabytes is allocated much sooner in huge pages.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class Worker:
@@ -52,8 +58,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            # By default OpenMP's threads spin for so long that one busy core stalls them all.
-            env={"GOMP_SPINCOUNT": "1000"} | os.environ | settings | builds.library_path(),
+            env=_DEFAULT_SETTINGS | os.environ | settings | builds.library_path(),
         )
 
     def __enter__(self) -> Self:

@@ -122,7 +122,7 @@ def _without_evidence(search: SearchState) -> list[str]:
 def _on_tuning(candidates: Iterable[RankedRun], search: SearchState) -> list[str]:
     """For the first of them that could be tuned."""
     labels = (other.run.label for other in candidates if other.run.label in search.tunable)
-    if search.stopped_by or not (label := next(labels, None)):
+    if not (label := next(labels, None)):
         return []
     return [f"A {label} that is tuned to this text may lose less. To try that, add --tune."]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,22 +43,13 @@ def _usual_scoring(run: Run) -> Scoring:
     return Scoring.of(ScoringSettings(), run.test_set)
 
 
-def _bleu(run: Run) -> float | None:
-    if run.test_set.lacks_references:
-        return None
-    try:
-        bleu = _usual_scoring(run).bleu
-    except InputError:  # a missing tokenizer is no fault of the run
-        return None
+def _bleu(run: Run) -> float:
+    bleu = _usual_scoring(run).bleu
     (statistics,) = bleu.statistics(*as_scored(run.test_set, [run.translations]))
     return bleu.score(statistics)
 
 
-def _listed(path: Path) -> ListedRun:
-    try:
-        run = codec.read(path)
-    except (InputError, OSError) as error:
-        return ListedRun(store.id_of(path), "unreadable", problem=str(error))
+def _unscored(run: Run) -> ListedRun:
     info, test_set = run.info, run.test_set
     scored = f"{run.analysis.sentences:,} of " if run.analysis else ""
     return ListedRun(
@@ -68,7 +59,6 @@ def _listed(path: Path) -> ListedRun:
         model=f"{info.model} {info.quant}",
         test_set=f"{test_set.name} {test_set.pair}, {scored}{run.count:,} sentences",
         settings=f"{info.prompt} prompt, {info.shots} shots, {info.preset}",
-        bleu=_bleu(run.first(run.scorable)) if run.scorable else None,
     )
 
 
@@ -79,7 +69,18 @@ def _listing_key(path: Path) -> object:
 
 
 def _listed_and_remembered(path: Path, key: object) -> ListedRun:
-    if (listed := _listed(path)).bleu is not None and key:
+    """An entry is not remembered if what it lacks could be put right without changing the file."""
+    try:
+        run = codec.read(path)
+    except (InputError, OSError) as error:
+        return ListedRun(store.id_of(path), "unreadable", problem=str(error))
+    listed = _unscored(run)
+    if run.scorable and not (scorable := run.first(run.scorable)).test_set.lacks_references:
+        try:
+            listed = replace(listed, bleu=_bleu(scorable))
+        except InputError:  # its tokenizer is not installed
+            return listed
+    if key:
         storage.remember(_ENTRIES, key, asdict(listed))
     return listed
 

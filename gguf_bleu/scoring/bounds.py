@@ -132,7 +132,7 @@ class Losses:
         return self._combined(lambda piece: piece.foreseen(sentences / self.sentences, z, luck))
 
     def rescaled(self, sentences: int, z: float) -> float:
-        """`at_most` with so many sentences and the same loss. It errs on the high side."""
+        """Roughly `at_most` with so many sentences and the same loss."""
         # A bound's width falls with the number of sentences, or only with its square root.
         ratio = self.sentences / sentences
         return self.loss + (self.at_most(z) - self.loss) * max(ratio, math.sqrt(ratio))

@@ -116,8 +116,7 @@ class LocalExecutor(Executor):
         self._loader.unload()
 
     def runs_bf16_faster(self) -> bool:
-        is_on_cpu = self._settings.gpu_layers == 0 or not self.machine.devices
-        return is_on_cpu and kernels.is_bf16_faster()
+        return not self._uses_gpu and kernels.is_bf16_faster()
 
     def seconds_for(self, sized: SizedPlan) -> float:
         return run_time.with_own_kernels(sized)
@@ -129,6 +128,10 @@ class LocalExecutor(Executor):
         return llama_cpp.chat_speed(
             prepared, context, is_needed, lambda: self._before_use(prepared)
         )
+
+    @property
+    def _uses_gpu(self) -> bool:
+        return self._settings.gpu_layers != 0 and bool(self.machine.devices)
 
     def _if_known(self, job: Job) -> PreparedJob | None:
         if job not in self._prepared:
@@ -149,7 +152,7 @@ class LocalExecutor(Executor):
         if not supply.is_known(job.candidate):
             return True
         is_hashed = receipts.are_hashed(file.path for file in job.candidate.files)
-        return not is_hashed and self._settings.gpu_layers != 0 and bool(self.machine.devices)
+        return not is_hashed and self._uses_gpu
 
     def _obtain(self, job: Job) -> PreparedJob:
         self._prefetch.stop()

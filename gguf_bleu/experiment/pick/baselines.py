@@ -56,8 +56,18 @@ def _tuned(candidates: Sequence[Candidate], place: Place, model: str) -> dict[Ca
 def available(
     model: str, settings: PickSettings, options: WeightOptions, executor: Executor
 ) -> Levels:
-    name, level = names.split_level(model, options.models)
+    """A checkpoint's levels are made from BF16 if that runs faster here, unless the user has chosen."""
+    level = names.split_level(model, options.models)[1]
     quants = [*selection.named_levels(settings), *filter(None, [level])]
+    found = _levels(model, quants, options, settings.tune)
+    is_converted = any(candidate.checkpoint for candidate in found.candidates)
+    if is_converted and set(quants).isdisjoint(levels.UNQUANTIZED) and executor.runs_bf16_faster():
+        return _levels(model, quants, replace(options, prefers_bf16=True), settings.tune)
+    return found
+
+
+def _levels(model: str, quants: list[str], options: WeightOptions, must_tune: bool) -> Levels:
+    name, level = names.split_level(model, options.models)
     place = names.locate(name, selection.for_levels(quants, options), level)
     named = selection.find_candidates(name, quants, options) if quants else []
     if not named:
@@ -77,12 +87,8 @@ def available(
             f"{candidates[0].label} is the only level available, so there is nothing to pick from.\n"
             "Give its repo, its checkpoint or its F16 file. To score it alone, use gguf-bleu eval."
         )
-    is_converted = any(candidate.checkpoint for candidate in candidates)
-    is_choice_open = not options.prefers_bf16 and set(quants).isdisjoint(levels.UNQUANTIZED)
-    if is_converted and is_choice_open and executor.runs_bf16_faster():
-        return available(model, settings, replace(options, prefers_bf16=True), executor)
     candidates = [replace(candidate, given=model) for candidate in ladder.by_precision(candidates)]
-    with suppress(*() if settings.tune else (Error,)):
+    with suppress(*() if must_tune else (Error,)):
         return Levels(candidates, named, _tuned(candidates, place, model))
     return Levels(candidates, named, {})
 

@@ -84,7 +84,8 @@ class LevelPicker(Picker):
 
     def state(self, stopped_by: Stop | None) -> SearchState:
         start = self.labels[self._search.start] if self._search.start else ""
-        tunable = [self.labels[stock] for stock in self._tuned] if self._may_suggest_tuning else []
+        suggests = not stopped_by and self._may_suggest_tuning
+        tunable = [self.labels[stock] for stock in self._tuned] if suggests else []
         return SearchState(stopped_by, self.memory, self.settings.context, start, tunable=tunable)
 
     def notes(self) -> list[str]:
@@ -168,7 +169,7 @@ class LevelPicker(Picker):
 
     @property
     def _may_suggest_tuning(self) -> bool:
-        if self.settings.tune or not self._tuned:
+        if self.settings.tune or self._tuned.keys().isdisjoint(self._search.tried):
             return False
         return tuned_levels.are_worth_suggesting(self._search, self.experiment.calibration_count)
 

@@ -6,6 +6,7 @@ WORTH_SAYING = 120.0
 """Seconds. Anything shorter is left to the progress bar."""
 _WORTH_LEARNING = 5.0
 USUAL_DOWNLOAD = 100e6 / 8
+_USUAL_CONVERTING, _USUAL_QUANTIZING = 100e6, 50e6  # weights a second
 _USUAL_TUNING = 1.2e6  # weights a second, for each core
 
 
@@ -25,6 +26,22 @@ def download_speed() -> float:
 
 def learn_download(count: int, seconds: float) -> None:
     _learn("download", count, seconds)
+
+
+def converting_seconds(weights: float) -> float:
+    return weights / _pace("convert", _USUAL_CONVERTING)
+
+
+def learn_converting(weights: float, seconds: float) -> None:
+    _learn("convert", weights, seconds)
+
+
+def quantizing_seconds(weights: float) -> float:
+    return weights / _pace("quantize", _USUAL_QUANTIZING)
+
+
+def learn_quantizing(weights: float, seconds: float) -> None:
+    _learn("quantize", weights, seconds)
 
 
 def tuning_seconds(weights: float, cores: int) -> float:

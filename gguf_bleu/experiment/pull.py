@@ -10,6 +10,7 @@ from gguf_bleu.settings import PickSettings, PullSettings
 from gguf_bleu.text import listed
 from gguf_bleu.weights import download, hub, model, selection, supply
 from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.requirements import Requirements
 
 
 def _is_damaged(candidate: Candidate) -> bool:
@@ -65,7 +66,7 @@ def _run(settings: PullSettings) -> list[Path]:
                 download.refresh(file, emit)
         candidates = selection.find_candidates(settings.models, quants, options)
     if calibrated := [candidate for candidate in candidates if candidate.is_calibrated]:
-        supply.announce([candidate.uncalibrated for candidate in calibrated], options, emit)
+        Requirements([candidate.uncalibrated for candidate in calibrated], options, emit).announce()
         candidates = _calibrated(candidates, settings)
-    supply.announce(candidates, options, emit)
+    Requirements(candidates, options, emit).announce()
     return [supply.obtain(candidate, options, emit).files[0] for candidate in candidates]

@@ -140,6 +140,10 @@ class Candidate:
     def size(self) -> int:
         return self.size_at(self.level)
 
+    @property
+    def weight_count(self) -> float:
+        return 8 * self.size / self.bits
+
     def size_at(self, level: str | None) -> int:
         """An estimate if the level is still to be made. A checkpoint is taken to have 16 bits."""
         size = sum(file.size for file in self.files)

@@ -7,9 +7,10 @@ import yaml
 
 from gguf_bleu.errors import Error, InputError
 from gguf_bleu.events import Listener
-from gguf_bleu.weights import download, supply
+from gguf_bleu.weights import download
 from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
 from gguf_bleu.weights.hub import File, Remote, Repo
+from gguf_bleu.weights.requirements import Requirements
 
 _SETTINGS, _WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
 _CONFIG, _ENCODER = "config.json", "pretrained_model"
@@ -49,9 +50,8 @@ def obtain(name: str, models: Path, emit: Listener, with_weights: bool = True) -
         File(folder / file_name, (Remote(repo, file_name, sizes[file_name]),))
         for file_name in ((_SETTINGS, _WEIGHTS) if with_weights else (_SETTINGS,))
     ]
-    supply.announce(
-        [Candidate(name, Quantization(None), tuple(files))], WeightOptions(models), emit
-    )
+    wanted = Candidate(name, Quantization(None), tuple(files))
+    Requirements([wanted], WeightOptions(models), emit).announce()
     for file in files:
         download.fetch(file, emit)
     return folder / _WEIGHTS

@@ -8,6 +8,7 @@ from gguf_bleu.errors import Error
 from gguf_bleu.events import Event
 from gguf_bleu.weights import receipts, supply
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
+from gguf_bleu.weights.requirements import Requirements
 
 
 class _StoppedError(Exception):
@@ -56,7 +57,7 @@ def _fetch(candidate: Candidate, options: WeightOptions, stop: threading.Event) 
 
     with suppress(_StoppedError, Error, OSError):
         if not supply.is_known(candidate):
-            supply.announce([candidate], options, listen)
+            Requirements([candidate], options, listen).announce()
             supply.fetch(candidate, options, listen)
         for file in candidate.files:
             receipts.sha256(file.path, listen)

@@ -1,7 +1,7 @@
 """Getting a candidate's GGUF file: downloading, then converting and quantizing, each only once."""
 
 import re
-from collections import ChainMap
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -12,8 +12,7 @@ from gguf_bleu import forecast, storage
 from gguf_bleu.engine.builds import REQUIREMENT
 from gguf_bleu.engine.footprint import Shape
 from gguf_bleu.errors import InputError
-from gguf_bleu.events import Listener, Note, Stage
-from gguf_bleu.text import listed, roughly, size
+from gguf_bleu.events import Listener, Stage
 from gguf_bleu.weights import download, header, levels, model, receipts
 from gguf_bleu.weights.candidates import Candidate, WeightOptions
 from gguf_bleu.weights.hub import File
@@ -43,7 +42,7 @@ def _quantizing_method(candidate: Candidate) -> list[object]:
     return [_CONVERTER, REQUIREMENT, guide, *converted]
 
 
-def _steps(candidate: Candidate, options: WeightOptions, emit: Listener) -> dict[str, Path]:
+def steps(candidate: Candidate, options: WeightOptions, emit: Listener) -> dict[str, Path]:
     """The files to make, by level."""
     methods: dict[str, object] = {level: _CONVERTER} if (level := candidate.converted_level) else {}
     if candidate.made_from and candidate.level:
@@ -68,7 +67,7 @@ def known(candidate: Candidate, options: WeightOptions, emit: Listener) -> model
     """Its GGUF file, if it is here or gguf-bleu has removed it."""
     if not is_known(candidate):
         return None
-    path = [candidate.files[0].path, *_steps(candidate, options, emit).values()][-1]
+    path = [candidate.files[0].path, *steps(candidate, options, emit).values()][-1]
     if (removed := model.as_removed(path)) or (candidate.is_made and not path.exists()):
         return removed
     return model.inspect(path) if path.exists() or candidate.is_here else None
@@ -78,7 +77,7 @@ def foreseen(candidate: Candidate, options: WeightOptions, emit: Listener) -> mo
     """The true size and shape of its file. None until what it is made from has been here."""
     if not (candidate.made_from and candidate.level and is_known(candidate)):
         return None
-    *_, origin, target = candidate.files[0].path, *_steps(candidate, options, emit).values()
+    *_, origin, target = candidate.files[0].path, *steps(candidate, options, emit).values()
 
     def measure() -> dict[str, Any] | None:
         from gguf_bleu.weights import quantize
@@ -116,11 +115,11 @@ def published_outline(
     return _cached_outline(repr(candidate.files), read)
 
 
-def _made_so_far(candidate: Candidate, options: WeightOptions, emit: Listener) -> list[str]:
+def made_so_far(candidate: Candidate, options: WeightOptions, emit: Listener) -> list[str]:
     """The levels up to the last that is here. What they were made from is not needed again."""
-    steps = _steps(candidate, options, emit) if is_known(candidate) else {}
-    present = [n for n, path in enumerate(steps.values(), 1) if path.exists()]
-    return list(steps)[: max(present, default=0)]
+    paths = steps(candidate, options, emit) if is_known(candidate) else {}
+    present = [n for n, path in enumerate(paths.values(), 1) if path.exists()]
+    return list(paths)[: max(present, default=0)]
 
 
 def discard(
@@ -134,11 +133,11 @@ def discard(
     assert options.discarded_by
 
     def paths(subject: Candidate) -> list[Path]:
-        made = _steps(subject, options, emit).values() if is_known(subject) else ()
+        made = steps(subject, options, emit).values() if is_known(subject) else ()
         return [*(file.path for file in subject.files), *made]
 
     def still_needed(subject: Candidate) -> list[Path]:
-        done = len(_made_so_far(subject, options, emit))
+        done = len(made_so_far(subject, options, emit))
         return paths(subject)[len(subject.files) + done - 1 :] if done else paths(subject)
 
     kept = {path for other in needed for path in still_needed(other)}
@@ -151,59 +150,6 @@ def discard(
 def keep(file: model.ModelFile) -> None:
     for shard in file.files:
         receipts.keep(shard)
-
-
-def download_size(candidates: Iterable[Candidate]) -> int:
-    files = {file for candidate in candidates for file in candidate.files}
-    return sum(download.bytes_needed(file) for file in files if file.is_remote)
-
-
-def _begun(candidate: Candidate, options: WeightOptions, emit: Listener) -> int:
-    """The bytes of the work on it that a stopped command has left."""
-    paths = _steps(candidate, options, emit).values() if is_known(candidate) else ()
-    return sum(storage.bytes_in(storage.work_folder_of(path)) for path in paths)
-
-
-def tuning_time(candidate: Candidate) -> str:
-    from gguf_bleu.weights import tuning
-
-    return roughly(tuning.expected_seconds(candidate))
-
-
-def announce(candidates: list[Candidate], options: WeightOptions, emit: Listener) -> None:
-    """Check that the disk has room for all of them, and say what will be downloaded or tuned."""
-    needs: list[dict[object, int]] = []
-    to_tune: dict[Candidate, int] = {}
-    for candidate in list(candidates):
-        done = _made_so_far(candidate, options, emit)
-        to_make = (level for level in candidate.levels_to_make if level not in done)
-        imatrix = {candidate.level: candidate.quantization.imatrix}
-        needs.append(
-            {(candidate.name, made, imatrix.get(made)): candidate.size_at(made) for made in to_make}
-        )
-        if candidate.made_from and levels.is_tuned(candidate.level) and candidate.level not in done:
-            # Besides its own file, it needs as much again. Some of that may be there already.
-            to_tune[candidate] = candidate.size - _begun(candidate, options, emit)
-        if done:
-            candidates = [other for other in candidates if other != candidate]
-        else:
-            needs[-1] |= {file: download.bytes_needed(file) for file in candidate.files}
-    for file in (file for candidate in candidates for file in candidate.files if not file.is_here):
-        receipts.require_replaceable(file.path)
-    # Each is removed before the next is got, but for the files that they share.
-    largest = max((sum(need.values()) for need in needs), default=0)
-    needed = largest if options.discarded_by else sum(ChainMap(*needs).values())
-    storage.require_room(options.models, needed + max(to_tune.values(), default=0))
-    for candidate in to_tune:
-        emit(Note(f"Tuning {candidate.untuned.label} will take {tuning_time(candidate)}."))
-    if total := download_size(candidates):
-        labels = dict.fromkeys(
-            s.name if s.is_made else s.label for s in candidates if not s.is_here
-        )
-        emit(Note(f"To download: {listed(labels)}; {size(total)} in all, into {options.models}"))
-        speed = forecast.download_speed()
-        if total / speed > forecast.WORTH_SAYING:
-            emit(Note(f"That will take {roughly(total / speed)} at {size(speed)} a second."))
 
 
 def fetch(candidate: Candidate, options: WeightOptions, emit: Listener) -> None:
@@ -219,10 +165,10 @@ def fetch(candidate: Candidate, options: WeightOptions, emit: Listener) -> None:
 def obtain(
     candidate: Candidate, options: WeightOptions, emit: Listener, verbose: bool = False
 ) -> model.ModelFile:
-    if not _made_so_far(candidate, options, emit):
+    if not made_so_far(candidate, options, emit):
         fetch(candidate, options, emit)
-    path, done = candidate.files[0].path, _made_so_far(candidate, options, emit)
-    for level, target in _steps(candidate, options, emit).items():
+    path, done = candidate.files[0].path, made_so_far(candidate, options, emit)
+    for level, target in steps(candidate, options, emit).items():
         if level not in done:
             with storage.locked(target, emit):
                 if not target.exists():
@@ -256,11 +202,12 @@ def _make(
         quantize.to_gguf(origin, subject, draft, own_imatrix, emit, verbose)
 
     def stock_file(spare: Path) -> Path:
-        *_, path = _steps(candidate.untuned, options, emit).values()
+        *_, path = steps(candidate.untuned, options, emit).values()
         if not path.exists():
             quantize_to(path := spare, candidate.untuned)
         return path
 
+    began = time.monotonic()
     with storage.draft_of(target) as draft:
         if level == candidate.converted_level:
             from gguf_bleu.weights import convert
@@ -268,6 +215,7 @@ def _make(
             emit(Stage("convert", candidate.name))
             files = {file.path.name: file.path for file in candidate.files}
             convert.to_gguf(candidate.name, files, level, draft, emit, verbose)
+            forecast.learn_converting(candidate.weight_count, time.monotonic() - began)
         elif levels.is_tuned(level):
             from gguf_bleu.weights import tuning
 
@@ -275,6 +223,8 @@ def _make(
             tuning.to_gguf(origin, candidate, draft, folder, stock_file, emit, verbose)
         else:
             quantize_to(draft, candidate)
+            if not candidate.is_calibrated:
+                forecast.learn_quantizing(candidate.weight_count, time.monotonic() - began)
         origins = filter(None, [candidate.name, candidate.repository])
         receipts.install(draft, target, options.discarded_by, origins)
     storage.remove_work_folder_of(target)

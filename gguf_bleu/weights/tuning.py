@@ -22,14 +22,6 @@ from gguf_bleu.weights.model import ModelFile
 _QUANTIZATION_VERSION = 2
 
 
-def _weight_count(candidate: Candidate) -> float:
-    return 8 * candidate.size / candidate.bits
-
-
-def expected_seconds(candidate: Candidate) -> float:
-    return forecast.tuning_seconds(_weight_count(candidate), Machine.measure(()).cores)
-
-
 def _general_text() -> tuple[dict[int, tuple[Part]], dict[int, str]]:
     """Each model-written passage's first line as a prompt, and the rest of it."""
     text = resources.files("gguf_bleu.weights").joinpath("general_text.txt").read_text("utf-8")
@@ -114,5 +106,5 @@ def to_gguf(
     with Worker(emit, verbose) as worker:
         worker.call(tasks.write_header, origin.files, numbers, metadata, new)
     if not is_resumed:
-        forecast.learn_tuning(_weight_count(candidate), threads, time.monotonic() - began)
+        forecast.learn_tuning(candidate.weight_count, threads, time.monotonic() - began)
     new.replace(draft)

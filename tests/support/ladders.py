@@ -1,5 +1,6 @@
 """Folders of levels whose answers are scripted, and a test set for them."""
 
+import os
 from pathlib import Path
 
 from gguf_bleu.weights import levels
@@ -13,10 +14,10 @@ def ladder(folder, answers, metadata=None, name="m", **options):
     folder.mkdir()
     for level, answer in answers.items():
         usual = {"general.file_type": levels.file_type(level)}
-        usual |= {"general.description": "x" * int(levels.bits(level) * 1e6)}
-        random_models.build_scripted(
-            folder / f"{name}.{level}.gguf", [answer], metadata=usual | (metadata or {}), **options
-        )
+        path = folder / f"{name}.{level}.gguf"
+        random_models.build_scripted(path, [answer], metadata=usual | (metadata or {}), **options)
+        # Zeros at its end give it a size that suits its level.
+        os.truncate(path, path.stat().st_size + int(levels.bits(level) * 1e6))
     return folder
 
 

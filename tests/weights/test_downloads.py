@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from gguf_bleu import InputError, storage
-from gguf_bleu.weights import supply
 from gguf_bleu.weights.candidates import Candidate, Quantization, WeightOptions
 from gguf_bleu.weights.hub import File, Remote, Repo
+from gguf_bleu.weights.requirements import Requirements
 from tests.support import checkpoints, commands, random_models
 from tests.support.commands import make_bench
 from tests.support.data_files import parquet
@@ -239,9 +239,9 @@ def test_too_little_disk_is_found_first(tmp_path):
     room = os.statvfs(tmp_path).f_blocks * os.statvfs(tmp_path).f_frsize
     file = File(tmp_path / "big.gguf", (Remote(Repo("me/m"), "big.gguf", room + 1),))
     with pytest.raises(InputError, match=r"free, and .* are needed"):
-        supply.announce(
+        Requirements(
             [Candidate("big", Quantization(None), (file,))], WeightOptions(tmp_path), print
-        )
+        ).announce()
 
 
 @pytest.mark.parametrize("command", ["eval", "pick"])

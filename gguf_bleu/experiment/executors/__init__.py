@@ -72,6 +72,10 @@ class Executor(BackendSource, Protocol):
         """Say what these jobs will download, and how long they will take."""
         return
 
+    def seconds_to_obtain(self, jobs: Sequence[Job]) -> float:
+        """To download or make the files that they lack."""
+        return 0
+
     def prefetch(self, upcoming: Sequence[Job]) -> None:
         """Begin to download or to hash the next file, in the background."""
         return

@@ -26,6 +26,7 @@ from gguf_bleu.weights import receipts, supply
 from gguf_bleu.weights.candidates import Candidate
 from gguf_bleu.weights.hub import ModelChangedError
 from gguf_bleu.weights.prefetch import Prefetch
+from gguf_bleu.weights.requirements import Requirements
 
 
 class LocalExecutor(Executor):
@@ -97,7 +98,7 @@ class LocalExecutor(Executor):
         if not work:
             return
         self._warn_of_idle_gpu()
-        supply.announce([job.candidate for job in work], work[0].weights, self.emit)
+        self._requirements(work).announce()
         self._announced.update(job.candidate for job in work)
         # A single model that is here gets a better forecast from its own plan.
         if len(work) > 1 or not self._if_known(work[0]):
@@ -107,6 +108,9 @@ class LocalExecutor(Executor):
             )
             if seconds > forecast.WORTH_SAYING:
                 self.emit(Note(f"Translating will take {roughly(seconds)} in all."))
+
+    def seconds_to_obtain(self, jobs: Sequence[Job]) -> float:
+        return self._requirements(jobs).seconds if jobs else 0
 
     def prefetch(self, upcoming: Sequence[Job]) -> None:
         if job := next(filter(self._is_worth_prefetching, upcoming), None):
@@ -132,6 +136,9 @@ class LocalExecutor(Executor):
     @property
     def _uses_gpu(self) -> bool:
         return self._settings.gpu_layers != 0 and bool(self.machine.devices)
+
+    def _requirements(self, jobs: Sequence[Job]) -> Requirements:
+        return Requirements([job.candidate for job in jobs], jobs[0].weights, self.emit)
 
     def _if_known(self, job: Job) -> PreparedJob | None:
         if job not in self._prepared:
@@ -160,7 +167,7 @@ class LocalExecutor(Executor):
         if job.candidate not in self._announced:
             self._warn_of_idle_gpu()
             self.check(job)
-            supply.announce([job.candidate], job.weights, self.emit)
+            self._requirements([job]).announce()
         self._prepared[job] = PreparedJob.obtain(job, self.emit, self._settings.verbose)
         return self._prepared[job]
 

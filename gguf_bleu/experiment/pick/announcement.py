@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from gguf_bleu.experiment.pick.model_levels import ModelLevels
 from gguf_bleu.results.verdict import MemoryBudget
 from gguf_bleu.text import listed, size
-from gguf_bleu.weights import supply
 from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.requirements import download_size
 
 
 def _with_download(name: str, candidate: Candidate) -> str:
-    count = supply.download_size([candidate])
+    count = download_size([candidate])
     return f"{name} ({size(count)})" if count else name
 
 
@@ -35,8 +35,8 @@ def lines(
     yield f"Comparing the models that fit {memory}:"
     for model, levels in planned.items():
         yield f"  {model.name}: {_levels(model, *levels)}"
-    least = supply.download_size(levels[0] for levels in planned.values())
-    most = supply.download_size(level for levels in planned.values() for level in levels)
+    least = download_size(levels[0] for levels in planned.values())
+    most = download_size(level for levels in planned.values() for level in levels)
     if most:
         at_most = f" to begin with, and at most {size(most)}" if most > least else ""
         yield f"That means downloading {size(least)}{at_most}."

@@ -13,8 +13,9 @@ from gguf_bleu.errors import Error, InputError, TooLargeError
 from gguf_bleu.experiment.executors import Executor
 from gguf_bleu.experiment.machine import estimate_plan
 from gguf_bleu.settings import PickSettings
-from gguf_bleu.weights import ladder, levels, names, selection, supply
+from gguf_bleu.weights import ladder, levels, names, selection
 from gguf_bleu.weights.candidates import Candidate, Place, WeightOptions
+from gguf_bleu.weights.requirements import download_size
 
 _NEARLY_LOSSLESS = levels.bits("Q6_K")
 _GOOD_TIME = 900  # seconds to download it and translate 1,000 sentences
@@ -131,7 +132,7 @@ def in_order(
             plans[candidate] = estimate_plan(candidate, idle, placement, PROTOCOL_LENGTHS.count)
 
     def seconds(candidate: Candidate) -> float:
-        download = supply.download_size([candidate]) / forecast.USUAL_DOWNLOAD
+        download = download_size([candidate]) / forecast.USUAL_DOWNLOAD
         return executor.seconds_for(plans[candidate]) + download
 
     def choose() -> str:

@@ -17,9 +17,10 @@ from gguf_bleu.results.result import Preview, Stop, Untried
 from gguf_bleu.results.verdict import MemoryBudget, SearchState
 from gguf_bleu.runs.labels import level_label
 from gguf_bleu.runs.schema import InterimAnalysis
-from gguf_bleu.text import listed, size_up
+from gguf_bleu.text import listed, roughly, size_up
 from gguf_bleu.weights import calibration, ladder, supply
 from gguf_bleu.weights.candidates import Candidate
+from gguf_bleu.weights.requirements import Requirements, tuning_seconds
 
 
 class _CannotTranslateError(Exception):
@@ -136,7 +137,7 @@ class LevelPicker(Picker):
         """A calibrated file needs the prompt, so that is read off the one that it is made from."""
         origin = baseline.uncalibrated
         if origin != baseline and not self.settings.ray:  # it need not fit, as it is not run
-            supply.announce([origin], self.experiment.weights, self._emit)
+            Requirements([origin], self.experiment.weights, self._emit).announce()
             supply.obtain(origin, self.experiment.weights, self._emit)
         return self._describe(self._new_jobs(origin)[0])
 
@@ -158,7 +159,7 @@ class LevelPicker(Picker):
         if tuned:
             if description and not self.settings.ray:
                 self._require_memory_to_tune(description)
-            time = supply.tuning_time(tuned[0])
+            time = roughly(tuning_seconds(tuned[0]))
             self._emit(Note(f"Tuned levels follow. Each will take {time} to make."))
 
     def _require_memory_to_tune(self, baseline: Description) -> None:

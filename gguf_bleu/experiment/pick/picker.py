@@ -262,4 +262,7 @@ class Picker(ABC):
         )
         unit = self.scorings[0].deciding.title
         seconds_left = max(0, min(self._seconds_to(expected), self._time_budget.left))
+        if seconds_left:
+            new = [self._new_jobs(each)[0] for each in expected if each not in self.jobs]
+            seconds_left += self._executor.seconds_to_obtain(new)
         self._emit(Bounds(self.margin, unit, bounds, self.labels[latest], seconds_left))

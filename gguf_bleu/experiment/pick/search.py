@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gguf_bleu.engine.work import BLOCK
 from gguf_bleu.scoring import verdict
 from gguf_bleu.scoring.bounds import Losses
 from gguf_bleu.scoring.sequential import Schedule
@@ -76,8 +77,8 @@ def could_be_shown(
 
 def likely_end(finding: Finding | None, next_count: int, schedule: Schedule, margin: float) -> int:
     """The sentences at which the testing of an open candidate will probably end."""
-    if not finding or finding.loss >= margin:
-        return min(2 * next_count, schedule.limit)
+    if not finding or finding.loss >= margin:  # its next analysis may be its last, or not quite
+        return min(next_count + BLOCK // 2, schedule.limit)
     return max(next_count, min(finding.sentences_needed or schedule.limit, schedule.limit))
 
 

@@ -61,8 +61,11 @@ def serving(binary, arguments):
             process.kill()
 
 
-def translate(binary, task, setting):
-    """Seconds from its start to the last translation, and the tokens generated."""
+def translate(binary, task, setting, is_warm=False):
+    """Seconds from its start to the last translation, and the tokens generated.
+
+    If it `is_warm`, the time begins only when every slot has read the prompts' shared prefix.
+    """
     slots, flags = setting
     # As much cache as the work can need: each slot's prompt and limit.
     cells = slots * (max(len(p) + n for p, n in zip(task.tokens, task.limits, strict=True)) + 8)
@@ -88,5 +91,8 @@ def translate(binary, task, setting):
 
     began = time.perf_counter()
     with serving(binary, arguments) as url, ThreadPoolExecutor(slots) as pool:
+        if is_warm:
+            list(pool.map(complete, [task.blocks[0].prefix] * slots, [1] * slots))
+            began = time.perf_counter()
         tokens = sum(pool.map(complete, task.tokens, task.limits))
         return time.perf_counter() - began, tokens

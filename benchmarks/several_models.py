@@ -2,17 +2,18 @@
 
 import time
 
-from benchmarks import llama_server, verdict
+from benchmarks import verdict
 from benchmarks.llama_server import SPLIT, UNPACKED
 from benchmarks.targets import show
-from benchmarks.workloads import BUILD, LARGE_SMOL, MEDIUM_SMOL, SMOL
+from benchmarks.workloads import LARGE_SMOL, MEDIUM_SMOL, SMOL
 from gguf_bleu.api import pull
 from gguf_bleu.experiment.machine import chat_memory
 from gguf_bleu.weights.model import inspect
 
 MODELS = [SMOL, MEDIUM_SMOL, LARGE_SMOL]
 MEMORY, CONTEXT = 2 * 10**9, 4096
-SLOTS = 16
+# There are over a dozen files, so each gets few sentences. Its start would weigh too much in those.
+TRIAL = verdict.ServerTrial(48, ((16, UNPACKED), (16, SPLIT)), is_warm=True)
 
 
 def fitting_levels(model):
@@ -25,22 +26,13 @@ def fitting_levels(model):
         yield level, time.perf_counter() - began
 
 
-def server_pace(result, model, level):
-    """Seconds a sentence."""
-    task = verdict.sample_task(result, model, level)
-    setting = SLOTS, UNPACKED if "_K" in level else SPLIT
-    seconds, tokens = llama_server.translate(llama_server.build(BUILD), task, setting)
-    show(f"{model} {level}, {verdict.SAMPLE} sentences", f"{seconds:.0f} s, {tokens:,} tokens")
-    return seconds / verdict.SAMPLE
-
-
 def compare():
     result, seconds = verdict.search(MODELS, fit=MEMORY, context=CONTEXT)
     files, paces = sum(seconds[stage] for stage in verdict.OBTAINING), []
     for model in MODELS:
-        for level, getting in fitting_levels(model):
-            files += getting
-            paces.append(server_pace(result, model, level))
+        levels = dict(fitting_levels(model))
+        files += sum(levels.values())
+        paces += verdict.server_paces(result, model, levels, TRIAL).values()
     count = result.answer.n
     theirs = files + count * sum(paces)
     show(f"The server, {len(paces)} files, scaled to {count:,} sentences", f"{theirs:.0f} s")

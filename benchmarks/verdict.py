@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import time
+from dataclasses import dataclass
 from statistics import NormalDist
 from unittest.mock import patch
 
@@ -17,10 +18,19 @@ from gguf_bleu.api import pull
 
 LEVELS = ["F16", "Q8_0", "Q4_K_M", "Q3_K_M", "Q2_K"]
 USUAL_BASELINE, TUNED_LEVEL = "F16", "Q4_K_M"
-SAMPLE = 200
-SLOTS = (16, 32)
+
 POWER = 0.9
 OBTAINING = ("download", "verify", "convert", "quantize")
+
+
+@dataclass(frozen=True)
+class ServerTrial:
+    """How the server's pace on a level is measured."""
+
+    sentences: int = 200
+    settings: tuple = ((16, UNPACKED), (32, UNPACKED))
+    """Those to choose among for K-quants. Other levels take only the best one's slots."""
+    is_warm: bool = False
 
 
 def fixed_count(result):
@@ -33,31 +43,32 @@ def fixed_count(result):
     return min(math.ceil(count), len(result.test_set.sources))
 
 
-def sample_task(result, model, level):
+def sample_task(result, model, level, count):
     """The search's first sentences, with its prompt and examples."""
     baseline, data = result.runs[0], {}
     sides = {"source": result.test_set.sources, "reference": result.test_set.references[0]}
     for (side, lines), code in zip(sides.items(), ("en", "de"), strict=True):
         examples = read_lines(NTREX[side])[: baseline.shots]
         data[side] = BUILD / f"first-look.{code}"
-        data[side].write_text("\n".join(examples + lines[:SAMPLE]), "utf-8")
+        data[side].write_text("\n".join(examples + lines[:count]), "utf-8")
     options = {"shots": baseline.shots, "prompt": baseline.prompt, "max_tokens": None}
-    return workloads.task(f"{model}:{level}", data, SAMPLE, **options)
+    return workloads.task(f"{model}:{level}", data, count, **options)
 
 
-def server_paces(result, model, levels):
-    """Seconds a sentence, by level. The slots are tuned on one level, and drafting on the last."""
-    binary, slots, paces = llama_server.build(BUILD), SLOTS, {}
+def server_paces(result, model, levels, trial):
+    """Seconds a sentence, by level. The setting is chosen on one level, and drafting on the last."""
+    binary, choices, paces = llama_server.build(BUILD), trial.settings, {}
     for level in sorted(levels, key=lambda name: name != TUNED_LEVEL):
-        task, times = sample_task(result, model, level), {}
-        flags = [UNPACKED if "_K" in level else SPLIT]
-        flags += [f"{DRAFTING} --no-repack"] if level == LEVELS[-1] else []
-        for setting in ((count, options) for count in slots for options in flags):
-            times[setting], tokens = llama_server.translate(binary, task, setting)
-            name = f"{level}, {SAMPLE} sentences, {llama_server.describe(setting)}"
+        task, times, slots = sample_task(result, model, level, trial.sentences), {}, choices[0][0]
+        settings = [*choices] if "_K" in level else [(slots, SPLIT)]
+        settings += [(slots, f"{DRAFTING} --no-repack")] if level == LEVELS[-1] else []
+        for setting in settings:
+            times[setting], tokens = llama_server.translate(binary, task, setting, trial.is_warm)
+            name = f"{model}:{level}, {trial.sentences} sentences, {llama_server.describe(setting)}"
             show(name, f"{times[setting]:.0f} s, {tokens:,} tokens")
         best = min(times, key=times.get)
-        slots, paces[level] = [best[0]], times[best] / SAMPLE
+        paces[level] = times[best] / trial.sentences
+        choices = [best] if len(paces) == 1 else choices
     return paces
 
 
@@ -90,7 +101,7 @@ def compare(model):
         pull(f"{model}:{level}")
     our_files = sum(seconds[stage] for stage in OBTAINING)
     their_files = our_files + time.perf_counter() - began
-    paces = server_paces(result, model, dict.fromkeys([*every, baseline]))
+    paces = server_paces(result, model, dict.fromkeys([*every, baseline]), ServerTrial())
 
     count, ours = fixed_count(result), seconds.total() - our_files
     pace = sum(paces[level] for level in every)

@@ -7,7 +7,7 @@ DATA ?= mlqe
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo bench install test test-quick test-gpu test-vulkan lint perf
+.PHONY: demo bench install test test-quick test-extended test-gpu test-vulkan lint perf
 
 demo: install
 	$(BIN)/gguf-bleu pick google-t5/t5-small --data sample --margin 8 --report demo.html
@@ -21,10 +21,13 @@ install:
 	@$(PYTHON) -m scripts.install $(BACKEND)
 
 test: install
-	$(PYTEST)
+	$(PYTEST) -m "not extended"
 
 test-quick: install
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not extended and not slow"
+
+test-extended: install
+	$(PYTEST) -m extended
 
 test-gpu: install
 	$(BIN)/python -m pytest tests/engine/test_offload.py --gpu

@@ -75,6 +75,7 @@ def test_short_strings_names_and_code_raise_no_alarm():
     )
 
 
+@pytest.mark.extended
 def test_no_real_set_is_refused_or_altered_and_every_dropped_line_is_found(shared):
     sets = list(false_alarms.public_sets())
     counts = false_alarms.languages(sets)

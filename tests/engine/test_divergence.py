@@ -45,7 +45,10 @@ def test_a_sentence_takes_under_50_kb_whatever_the_vocabulary(tokens):
 
 @pytest.mark.parametrize(
     "name, level, limit",
-    [("google-t5/t5-small", "Q2_K", 30), ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0", 12)],
+    [
+        ("google-t5/t5-small", "Q2_K", 30),
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0", 12, marks=pytest.mark.extended),
+    ],
 )
 def test_the_mean_is_within_2_percent_on_real_models(real, name, level, limit):
     levels = ["F16", level]

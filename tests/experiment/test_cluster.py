@@ -84,6 +84,7 @@ def test_a_node_that_is_killed_costs_no_translation_and_alters_none(cluster, hub
     assert commands.run_json("eval", *arguments, "--ray", cluster.address) == json.loads(out)
 
 
+@pytest.mark.extended
 def test_nodes_copy_the_callers_files_measure_against_each_other_and_discard(
     cluster, tiny, tmp_path
 ):
@@ -105,6 +106,7 @@ def test_nodes_copy_the_callers_files_measure_against_each_other_and_discard(
     assert not set(created) & {run.head.created for run in stored(again, tmp_path / "home")}
 
 
+@pytest.mark.extended
 def test_pick_runs_the_baseline_and_a_candidate_at_once_and_gives_the_same_verdict(cluster):
     cluster.add(), cluster.add()
     folder = ladders.ladder(
@@ -121,6 +123,7 @@ def test_pick_runs_the_baseline_and_a_candidate_at_once_and_gives_the_same_verdi
     assert len(set(re.findall(r"(?:F16|Q4_K_M) on (\S+:\w{4}):", err))) == 2 and "[2/2]" in err
 
 
+@pytest.mark.extended
 def test_several_models_start_at_once_and_references_are_sampled_on_a_node(cluster):
     cluster.add(), cluster.add()
     answers = {"F16": ladders.GOOD, "Q2_K": " Das Boot legt nie ab."}
@@ -144,6 +147,7 @@ def test_several_models_start_at_once_and_references_are_sampled_on_a_node(clust
     )
 
 
+@pytest.mark.extended
 def test_each_job_has_a_gpu_of_its_own_and_a_failure_of_its_own(cluster, tiny, tmp_path):
     cluster.add(cpus=4, gpus=2)
     (tmp_path / "cut.gguf").write_bytes(tiny.read_bytes()[:-5000])
@@ -161,6 +165,7 @@ def test_each_job_has_a_gpu_of_its_own_and_a_failure_of_its_own(cluster, tiny, t
     }
 
 
+@pytest.mark.extended
 def test_a_job_that_waits_for_its_run_frees_its_node_and_can_be_stopped(cluster, tiny):
     cluster.add()
     arguments = "eval", tiny, *QUICK, "--ray", cluster.address
@@ -174,6 +179,7 @@ def test_a_job_that_waits_for_its_run_frees_its_node_and_can_be_stopped(cluster,
         commands.finish(process, status=143, timeout=30)
 
 
+@pytest.mark.extended
 def test_a_failure_in_one_pair_ends_the_work_on_the_others(cluster, tiny, tmp_path):
     cluster.add(cpus=4, gpus=4)
     short = random_models.build(tmp_path / "short.gguf", random_models.Size(context=256))

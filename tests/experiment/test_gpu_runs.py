@@ -140,6 +140,7 @@ def test_a_device_is_checked_once_and_again_by_doctor_or_with_other_settings(
         checks()
 
 
+@pytest.mark.extended
 def test_a_sound_device_passes_with_every_type_of_weights(gpus):
     gpus(CUDA0=10**9)
     types, events = [kind.name for kind in gguf.GGMLQuantizationType], []

@@ -136,7 +136,7 @@ def at_the_margin():
     return model_replays.just_beyond(references, flawed(0.3), flawed(0.32), 4)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_fewer_than_5_percent_of_searches_recommend_a_model_at_the_margin(
     at_the_margin, monkeypatch
 ):

@@ -149,6 +149,7 @@ def test_with_no_model_it_compares_those_on_this_machine_and_makes_nothing(model
     assert "adapter-of-something" in err and files_here() == before and not hub.requests
 
 
+@pytest.mark.extended
 def test_a_search_that_is_stopped_goes_on_to_the_same_verdict(models, monkeypatch, tmp_path):
     calm = commands.run_json(
         "pick", *models, *OPTIONS, env={"GGUF_BLEU_HOME": str(tmp_path / "calm")}

@@ -54,6 +54,7 @@ def test_this_models_output_does_depend_on_the_batch(slow):
     assert not (slow.parent / "calm.txt").read_bytes().startswith(Path("out.txt").read_bytes())
 
 
+@pytest.mark.extended
 def test_killed_at_seeded_moments(slow, tmp_path, every_thread):
     calm, rough, landed = kill_and_resume.run(tmp_path, slow, 6, *OPTIONS[2:])
     assert calm == rough and landed >= 5

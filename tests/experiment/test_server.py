@@ -211,6 +211,7 @@ def test_pick_compares_a_server_with_files_and_prefers_a_file_that_is_as_good(se
     assert pick([server.url, good], **options).recommended_run.model == "good"
 
 
+@pytest.mark.extended
 def test_a_real_llama_server_scores_within_the_interval_of_its_file(real):
     if not shutil.which("llama-server"):
         pytest.skip("needs llama-server")

@@ -217,6 +217,7 @@ def test_the_pilot_moves_the_temperature_towards_the_target_score():
     assert step(1, target) == 1 and 1.2 < step(1, 1.5 * target) < 1.4 and step(1, 0) == 0.5
 
 
+@pytest.mark.extended
 def test_on_t5_small_the_samples_are_on_the_scale_of_human_references(real):
     name = "google-t5/t5-small"
     Path("text.en").write_text("\n".join(SOURCES[:40]), "utf-8")

@@ -387,6 +387,7 @@ ANSWER = " Das Boot legt heute früh ab."
 GRID = ["eval", "m.gguf", "--quants", "F32,Q8_0,Q4_0", "--data", "set.tsv", "--limit", 30]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "earlier, command",
     [

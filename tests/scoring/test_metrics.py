@@ -114,6 +114,7 @@ def test_comet_equals_comet_score_and_scores_nothing_twice(checkpoint):
     assert f"{ours.score:.4f} [" in out and "COMET, more than the 0.005" in out and not err
 
 
+@pytest.mark.extended
 def test_the_default_comet_model_comes_from_the_hub(checkpoint, hub):
     write(src=SOURCES[:5], ref=REFERENCES[:5])
     arguments = ["score", "ref", "--source", "src", "--reference", "ref", "--metric", "comet"]
@@ -158,6 +159,7 @@ def test_the_announced_download_is_that_of_the_build_that_is_taken(needs, amount
     assert f"To download once: about {amount}" in note
 
 
+@pytest.mark.extended
 def test_pick_searches_by_comet(checkpoint, real):
     name = "google-t5/t5-small"
     options = {"data": "sample", "limit": 40, "quants": "F16,Q4_K_M", "models_dir": real(name)}
@@ -167,6 +169,7 @@ def test_pick_searches_by_comet(checkpoint, real):
     assert result.verdict.findings[0].loss == pytest.approx(scores[0] - scores[1])
 
 
+@pytest.mark.extended
 def test_a_reference_free_model_ranks_models_on_untranslated_text(checkpoint):
     answers = {"a": ladders.GOOD, "b": " Das Boot legt nie ab."}
     models = [
@@ -212,6 +215,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
+@pytest.mark.extended
 def test_comet_scores_where_torch_sees_a_macs_gpu(checkpoint):
     program = Path(comet.__file__).with_name("comet_program.py")
     command = [*comet.TOOL.python(ignore), "-c", _AS_ON_A_MAC, program]
@@ -222,6 +226,7 @@ def test_comet_scores_where_torch_sees_a_macs_gpu(checkpoint):
     assert 0.5 < json.loads(reply)[0] < 1
 
 
+@pytest.mark.extended
 def test_comet_needs_the_hub_only_once_for_its_encoder(checkpoint, hub):
     """As in the published model, the checkpoint names its encoder and does not hold it."""
     name, encoder = "acme/encoder", str(checkpoint / "encoder")

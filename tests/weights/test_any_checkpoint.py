@@ -81,6 +81,7 @@ def test_a_sharded_qwen_as_transformers_saves_it_and_none_of_its_code_is_run(rea
     )
 
 
+@pytest.mark.extended
 def test_a_pickled_gemma():
     Path("gemma").mkdir()
     Path("gemma/tokenizer.model").write_bytes(
@@ -96,6 +97,7 @@ def test_a_pickled_gemma():
     assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= COUNT - 2, (ours, theirs)
 
 
+@pytest.mark.extended
 def test_a_pickled_t5_is_the_same_model(real):
     shutil.copytree(files_of(real, T5), "t5", ignore=shutil.ignore_patterns("*.safetensors", ".*"))
     transformers(("t5_pickled", "t5", files_of(real, T5)))
@@ -103,6 +105,7 @@ def test_a_pickled_t5_is_the_same_model(real):
     assert theirs.identical == 1 and theirs.perplexity == pytest.approx(ours.perplexity, rel=0.001)
 
 
+@pytest.mark.extended
 def test_base_against_a_peft_adapter_is_one_command(real):
     base, text = files_of(real, SMOL), f"{PROMPTS[0]} {REFERENCES[0]}\n"
     expected = transformers(("adapter", "tuned", base, text), translating(base, "tuned"))

@@ -69,6 +69,7 @@ def test_discarding_needs_room_for_one_level_and_not_for_all(tiny, monkeypatch):
     assert len(evaluate(tiny, quants=LEVELS, discard=True, **SMALL).runs) == 4
 
 
+@pytest.mark.extended
 def test_pick_keeps_only_its_answer(real):
     whole = load(DataOptions("sample")).head(32)
     options = {"source": whole.sources, "reference": whole.references, "pair": "en-de"}

@@ -90,6 +90,7 @@ def test_other_kinds_of_model(options):
     assert set(quantized) <= imatrix.read(matrix).keys()
 
 
+@pytest.mark.extended
 def test_t5_is_tuned_in_its_encoder_and_its_decoder(real, monkeypatch):
     monkeypatch.setattr(calibration, "TOKENS", 768)
     found = kl(evaluate(T5, quants="F16,Q4_0,tuned-Q4_0", models_dir=real(T5), **MEASURED))

@@ -12,6 +12,7 @@ from gguf_bleu.weights.model import inspect
 
 MODELS = [SMOL, MEDIUM_SMOL, LARGE_SMOL]
 MEMORY, CONTEXT = 2 * 10**9, 4096
+LIMIT = 200  # the two best files are so close that telling them apart would take hours
 # There are over a dozen files, so each gets few sentences. Its start would weigh too much in those.
 TRIAL = verdict.ServerTrial(48, ((16, UNPACKED), (16, SPLIT)), is_warm=True)
 
@@ -27,7 +28,7 @@ def fitting_levels(model):
 
 
 def compare():
-    result, seconds = verdict.search(MODELS, fit=MEMORY, context=CONTEXT)
+    result, seconds = verdict.search(MODELS, fit=MEMORY, context=CONTEXT, limit=LIMIT)
     files, paces = sum(seconds[stage] for stage in verdict.OBTAINING), []
     for model in MODELS:
         levels = dict(fitting_levels(model))

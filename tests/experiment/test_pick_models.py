@@ -62,6 +62,8 @@ def test_it_names_one_file_having_fetched_only_what_it_listed_and_needed(models,
     assert re.search(r"downloading [\d.]+ MB to begin with, and at most [\d.]+ MB", listed)
     fetched = ["large.Q3_K_M.gguf", "large.Q4_K_M.gguf", "large.Q8_0.gguf", "small.Q8_0.gguf"]
     assert files_here() == fetched
+    # The second model arrives while the first translates.
+    assert "Download small.Q8_0" in err and "Download large.Q8_0" not in err
 
     rows = [line.split()[:2] for line in out.splitlines()[2:6]]
     assert rows == [["large", "Q8_0"], ["large", "Q4_K_M"], ["large", "Q3_K_M"], ["small", "Q8_0"]]

@@ -7,6 +7,7 @@ from functools import partial
 from gguf_bleu.engine.placement import SizedPlan
 from gguf_bleu.events import Note
 from gguf_bleu.experiment import machine
+from gguf_bleu.experiment.jobs import with_files
 from gguf_bleu.experiment.pick import announcement
 from gguf_bleu.experiment.pick.memory import nothing_fits
 from gguf_bleu.experiment.pick.model_levels import ModelLevels
@@ -127,10 +128,17 @@ class ModelPicker(Picker):
 
     def _translates_first_sentences(self, candidate: Candidate) -> bool:
         if self._admit(candidate):
+            self._prefetch_next_model(self._model_of[candidate])
             for _, translate in self._tasks(candidate, self.schedule.counts[0]):
                 translate()
             self._measure_speed(candidate)
         return candidate not in self.excluded
+
+    def _prefetch_next_model(self, present: ModelLevels) -> None:
+        """Not with `--min-speed`, which may yet spare its download."""
+        if not self.settings.min_speed:
+            waiting = (first for m, (first, *_) in list(self._planned.items()) if m is not present)
+            self._executor.prefetch(with_files(self._new_jobs(first)[0] for first in waiting))
 
     # Admitting a candidate
 

@@ -13,7 +13,7 @@ from gguf_bleu.weights.model import inspect
 MODELS = [SMOL, MEDIUM_SMOL, LARGE_SMOL]
 MEMORY, CONTEXT = 2 * 10**9, 4096
 LIMIT = 200  # the two best files are so close that telling them apart would take hours
-# There are over a dozen files, so each gets few sentences. Its start would weigh too much in those.
+# Each of a dozen files gets few sentences, so the start of the server would weigh too much.
 TRIAL = verdict.ServerTrial(48, ((16, UNPACKED), (16, SPLIT)), is_warm=True)
 
 

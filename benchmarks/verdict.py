@@ -18,7 +18,6 @@ from gguf_bleu.api import pull
 
 LEVELS = ["F16", "Q8_0", "Q4_K_M", "Q3_K_M", "Q2_K"]
 USUAL_BASELINE, TUNED_LEVEL = "F16", "Q4_K_M"
-
 POWER = 0.9
 OBTAINING = ("download", "verify", "convert", "quantize")
 

@@ -149,3 +149,15 @@ def test_the_first_listing_reads_no_run_that_was_made_here(tiny, monkeypatch):
     monkeypatch.delattr(codec, "read")
     listed = {entry.id: entry.bleu for entry in listing.stored_runs()}
     assert listed == {run.id: run.bleu.score for run in made}
+
+
+def test_a_run_without_a_score_is_read_by_only_one_listing(tiny, monkeypatch):
+    def stop(event):
+        if isinstance(event, Translating):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(tiny, on_event=stop, **SMALL)
+    (first,) = listing.stored_runs()
+    monkeypatch.delattr(codec, "read")
+    assert first.bleu is None and listing.stored_runs() == [first]

@@ -144,6 +144,7 @@ def test_an_unknown_program_is_refused():
 def test_pick_points_to_it_and_it_has_picks_context():
     folder = ladders.ladder(Path("m"), dict.fromkeys(["F16", "Q4_K_M"], ladders.GOOD))
     arguments = "pick", folder, *ladders.write_set(), "--margin", 4, "--context", 512
+    arguments += "--quants", "Q4_K_M"
     last = commands.invoke(*arguments, "--report", "r.html").stdout.splitlines()[-1]
     title, command = last.split(":  gguf-bleu ")
     assert title == "Run it" and f"gguf-bleu {command}</pre>" in Path("r.html").read_text("utf-8")
